@@ -1,0 +1,16 @@
+"""The two ways in which fedcss fails on purpose."""
+
+
+class InputError(Exception):
+    """The user's scenario, data or command is at fault. Each problem names its file and cause."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n".join(self.problems)
+
+
+class RunError(Exception):
+    """A run could not be finished, for a reason that the message explains in full."""

@@ -1,0 +1,21 @@
+"""The label space: classes are known by name, and numbered in order of arrival."""
+
+from typing import Literal
+from urllib.parse import quote
+
+Task = Literal["segmentation", "classification"]
+
+BACKGROUND = "background"
+"""Class 0 of every segmentation model."""
+
+IGNORE = 255
+"""The label of a pixel that no classification loss looks at."""
+
+SERVER = "server"
+ALL, OLD, NEW = "all", "old", "new"
+"""What the result tables call the server, every site or class together, and groups of classes."""
+
+
+def class_key(name: str) -> str:
+    """Spell a class name so that it can stand inside the name of an array or a parameter."""
+    return "class:" + quote(name, safe="").replace(".", "%2E")

@@ -1,0 +1,126 @@
+"""Scenario files as nested keys: reading them, and changing them by dotted key."""
+
+import copy
+import itertools
+import math
+import re
+from collections.abc import Hashable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from fedcss.core.errors import InputError
+
+Document = dict[str, Any]
+
+MOST_RUNS = 10_000
+MOST_VALUES = 1_000_000
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves every value but null as text, so that the schema alone decides its type.
+
+    YAML's own guesses would turn a class named `no` into False and an id `007` into 7.
+    """
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                problem = f"the key '{key.value}' is given twice"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def _parse(text: str | bytes, origin: str) -> Any:
+    try:
+        return _unshared(yaml.load(text, _TextLoader), itertools.count())
+    except yaml.MarkedYAMLError as error:
+        line = f" line {error.problem_mark.line + 1}:" if error.problem_mark else ""
+        raise InputError(f"{origin}:{line} {error.problem}") from None
+    except yaml.YAMLError as error:
+        raise InputError(f"{origin}: {str(error).splitlines()[0]}; save it as UTF-8") from None
+    except RecursionError:
+        raise InputError(f"{origin}: nested too deeply, or over {MOST_VALUES:,} values") from None
+
+
+def _unshared(value: Any, counter: "itertools.count[int]") -> Any:
+    """Copy what YAML aliases share, so that changing one key changes no other."""
+    if next(counter) > MOST_VALUES:
+        raise RecursionError
+    if isinstance(value, dict):
+        return {key: _unshared(item, counter) for key, item in value.items()}
+    return [_unshared(item, counter) for item in value] if isinstance(value, list) else value
+
+
+def read_document(path: Path) -> Document:
+    try:
+        document = _parse(path.read_bytes(), str(path))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    if not isinstance(document, dict):
+        raise InputError(f"{path}: expected a scenario's keys, such as `task:` and `sites:`")
+    return document
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """Turn `KEY=VALUE` arguments into overrides; a value is YAML."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not (key and equals):
+            raise InputError(f"--set {assignment}: expected KEY=VALUE")
+        overrides[key.strip()] = _parse(value, f"--set {key}")
+    return overrides
+
+
+def with_values(document: Document, values: Mapping[str, Any]) -> Document:
+    """A copy of the document with each dotted key set. A number indexes a list."""
+    changed = copy.deepcopy(document)
+    for dotted, value in values.items():
+        *parents, last = dotted.split(".")
+        node: Any = changed
+        for key in parents:
+            slot = _slot(node, key, dotted)
+            if (node[slot] if isinstance(node, list) else node.get(slot)) is None:
+                node[slot] = {}
+            node = node[slot]
+        node[_slot(node, last, dotted)] = copy.deepcopy(value)
+    return changed
+
+
+def _slot(node: Any, key: str, dotted: str) -> Any:
+    if isinstance(node, dict):
+        return key
+    if isinstance(node, list) and key.isdecimal() and int(key) < len(node):
+        return int(key)
+    raise ValueError(f"{dotted}: there is no '{key}' to set in {node}")
+
+
+def sweep_points(sweep: Any) -> list[dict[str, Any]]:
+    """Every combination of a sweep's values. No sweep gives one empty combination."""
+    sweep = sweep or {}
+    if not isinstance(sweep, dict):
+        raise ValueError("sweep: expected dotted keys, each with a list of values")
+    for key, values in sweep.items():
+        if not (isinstance(key, str) and isinstance(values, list) and values):
+            raise ValueError(f"sweep.{key}: expected a list of values")
+    if (count := math.prod(map(len, sweep.values()))) > MOST_RUNS:
+        raise ValueError(f"sweep: {count:,} runs are more than the limit of {MOST_RUNS:,}")
+    return [dict(zip(sweep, point, strict=True)) for point in itertools.product(*sweep.values())]
+
+
+def spell(value: Any) -> str:
+    """A value as it appears in a run's name."""
+    if isinstance(value, Mapping):
+        return ",".join(f"{key}-{spell(item)}" for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return ",".join(map(spell, value))
+    return "null" if value is None else re.sub(r"[\s/\\]+", "-", str(value))

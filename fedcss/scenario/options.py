@@ -1,0 +1,135 @@
+"""The base of every group of scenario keys, and the field types that they share."""
+
+import difflib
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ModelWrapValidatorHandler,
+    StringConstraints,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import InitErrorDetails, PydanticCustomError
+
+Location = tuple[str | int, ...]
+Problem = tuple[Location, str]
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> str:
+    """Say that a name is unknown, and offer the nearest known name or else all of them."""
+    by_folded = {choice.casefold(): choice for choice in known}
+    nearest = difflib.get_close_matches(str(name).casefold(), by_folded, n=1)
+    if nearest:
+        return f"unknown {what} '{name}'; did you mean '{by_folded[nearest[0]]}'?"
+    choices = list(by_folded.values())
+    listing = ", ".join(choices[:20]) + (", ..." if len(choices) > 20 else "")
+    return f"unknown {what} '{name}'; choose from {listing}"
+
+
+def invalid(problems: Iterable[Problem]) -> ValidationError:
+    """An error for a validator to raise, with each problem at its own key."""
+    details = [
+        InitErrorDetails(
+            type=PydanticCustomError("problem", "{cause}", {"cause": cause}), loc=where, input=None
+        )
+        for where, cause in problems
+    ]
+    return ValidationError.from_exception_data("scenario", details)
+
+
+def problems_of(error: ValidationError) -> list[Problem]:
+    """Every problem that a validation found."""
+    return [
+        (detail["loc"], detail["msg"].removeprefix("Value error, ")) for detail in error.errors()
+    ]
+
+
+class Options(BaseModel):
+    """Frozen settings that refuse an unknown key and suggest the nearest known one."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        defer_build=True,
+    )
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _explain(cls, value: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        try:
+            return validate(value)
+        except ValidationError as error:
+            plain = {"missing": "this key is required", "model_type": "expected keys and values"}
+            raise invalid(
+                (where, unknown("key", where[-1], cls.model_fields))
+                if detail["type"] == "extra_forbidden"
+                else (where, plain.get(detail["type"], cause))
+                for detail, (where, cause) in zip(error.errors(), problems_of(error), strict=True)
+            ) from None
+
+
+@dataclass(frozen=True)
+class Context:
+    """What validation needs to know beyond the document itself."""
+
+    choices: Callable[[str, str | None], Mapping[str, type[Options]]]
+    """Given a family, such as "strategy", and the task: the classes on offer, by name."""
+    folder: Path = field(default_factory=Path)
+    """Where the document's relative paths start."""
+    typed: frozenset[str] = frozenset()
+    """Values given outside the document. As paths, they start at the working folder."""
+
+
+def chosen(family: str, key: str, default: str | None = None) -> BeforeValidator:
+    """Validate a group of keys against the class that its `key` names, such as `strategy.name`."""
+
+    def choose(value: Any, info: ValidationInfo) -> Any:
+        if value is None or isinstance(value, Options):
+            return value
+        assert isinstance(info.context, Context)
+        if not isinstance(value, Mapping):
+            raise ValueError(f"expected keys and values, such as {{{key}: {value}}}")
+        name = value.get(key, default)
+        on_offer = info.context.choices(family, info.data.get("task"))
+        if name is None:
+            raise invalid([((key,), "this key is required")])
+        if not isinstance(name, str) or name not in on_offer:
+            raise invalid([((key,), unknown(family, name, on_offer))])
+        return on_offer[name].model_validate({**value, key: name}, context=info.context)
+
+    return BeforeValidator(choose)
+
+
+def resolve_path(value: Any, info: ValidationInfo) -> Path:
+    """Expand `${VARIABLE}` and `~`, and make the path absolute."""
+    if not isinstance(value, str | Path):
+        raise ValueError("expected a path")
+    for variable in re.findall(r"\$\{(\w+)\}", str(value)):
+        if variable not in os.environ:
+            raise ValueError(f"the environment variable {variable} is not set")
+    path = Path(os.path.expandvars(value)).expanduser()
+    if isinstance(info.context, Context) and str(value) not in info.context.typed:
+        path = info.context.folder / path
+    return path.absolute().parent.resolve() / path.name
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+LocalPath = Annotated[Path, BeforeValidator(resolve_path)]
+Name = Annotated[str, StringConstraints(min_length=1, max_length=200)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_as_list), Field(min_length=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]

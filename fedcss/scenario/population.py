@@ -1,0 +1,31 @@
+"""Spell out the short form of `sites`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedcss.core.seeds import derive_seed
+from fedcss.scenario.schema import Arrival, Population, Site
+
+
+def list_sites(population: Population, classes: Sequence[str], split_seed: int) -> dict[str, Site]:
+    """The sites that a population stands for, given the data's classes."""
+    arrivals = _arrivals(population, list(population.classes or classes))
+    count = population.count
+    shares: list[float | dict[str, float]] = [1 / count] * count
+    if population.partition == "dirichlet":
+        random = np.random.default_rng(derive_seed(split_seed, "dirichlet"))
+        drawn = random.dirichlet([population.alpha] * count, size=len(classes))
+        shares = [dict(zip(classes, column, strict=True)) for column in drawn.T.tolist()]
+    return {
+        f"site-{number:0{len(str(count))}}": Site(share=share, arrivals=arrivals)
+        for number, share in enumerate(shares, start=1)
+    }
+
+
+def _arrivals(population: Population, order: list[str]) -> tuple[Arrival, ...]:
+    if population.order_seed is not None:
+        order.sort(key=lambda name: derive_seed(population.order_seed, "order", name))
+    first, each = map(int, (population.protocol or f"{len(order)}-1").split("-"))
+    steps = [order[:first], *(order[at : at + each] for at in range(first, len(order), each))]
+    return tuple(Arrival(step=step, classes=tuple(names)) for step, names in enumerate(steps))

@@ -1,0 +1,169 @@
+"""Everything in a scenario except its sites: what the server and every site agree on."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SerializeAsAny,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from fedcss.core.labels import Task
+from fedcss.scenario.options import Fraction, Name, Options, chosen, invalid, resolve_path
+
+WEIGHT_FILES = (".safetensors", ".pth", ".pt", ".bin")
+
+
+class Split(Options):
+    """How groups of images are divided into training, validation and test."""
+
+    test: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    validation: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    seed: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _leave_some_to_train_on(self) -> Self:
+        if self.test + self.validation >= 1:
+            raise ValueError("test and validation together leave nothing to train on")
+        return self
+
+
+class Data(Options):
+    """The keys that every data format has."""
+
+    format: str
+    image_size: Annotated[int, Field(ge=32, le=2048)] = 224
+    split: Split = Split()
+
+
+class Model(Options):
+    """The network, or for classification the frozen extractor."""
+
+    backbone: str = "vit_small_patch14_dinov2.lvd142m"
+    """A timm name, or a weights file."""
+    architecture: str | None = None
+    """The timm name of the network that a weights file fits."""
+    pretrained: bool = True
+    head_width: Annotated[int, Field(ge=8, multiple_of=8)] = 256
+    output_stride: Annotated[Literal[8, 16], BeforeValidator(lambda value: int(str(value)))] = 16
+
+    @field_validator("backbone")
+    @classmethod
+    def _locate(cls, backbone: str, info: ValidationInfo) -> str:
+        return str(resolve_path(backbone, info)) if backbone.endswith(WEIGHT_FILES) else backbone
+
+    @model_validator(mode="after")
+    def _pair_file_and_architecture(self) -> Self:
+        if self.file and not self.architecture:
+            cause = "a weights file needs the timm name of its network here, such as resnet50"
+            raise invalid([(("architecture",), cause)])
+        if self.architecture and not self.file:
+            raise invalid([(("architecture",), "only needed when the backbone is a weights file")])
+        if self.file and not self.pretrained:
+            raise invalid([(("pretrained",), "false would ignore the weights file")])
+        return self
+
+    @property
+    def file(self) -> Path | None:
+        """The weights file, if the backbone is given as one."""
+        return Path(self.backbone) if self.backbone.endswith(WEIGHT_FILES) else None
+
+    @property
+    def timm_name(self) -> str:
+        return (self.architecture or self.backbone).removeprefix("timm/")
+
+
+class Schedule(Options):
+    """The training keys that may differ between step 0 and the later steps."""
+
+    rounds: PositiveInt | None = None
+    updates: PositiveInt | None = None
+    epochs: PositiveFloat | None = None
+    learning_rate: PositiveFloat | None = None
+    encoder_rate_factor: NonNegativeFloat | None = None
+    """The encoder learns this many times as fast as the head. 0 freezes it."""
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if self.updates and self.epochs:
+            raise invalid([(("epochs",), "give updates or epochs, and set the other to null")])
+        return self
+
+
+class Training(Schedule):
+    """Local training. `updates` and `epochs` count within one round at one site."""
+
+    rounds: PositiveInt = 10
+    learning_rate: PositiveFloat = 1e-3
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    weight_decay: NonNegativeFloat = 1e-4
+    batch_size: Annotated[int, Field(ge=2)] = 16
+    loss_stride: Annotated[int, Field(ge=1, le=16)] = 1
+    views: PositiveInt = 4
+    """With a frozen encoder: the augmented copies of each image that are encoded, once a step."""
+    later: Schedule = Schedule()
+
+    def at(self, step: int) -> "Training":
+        """The settings in force at a step."""
+        changes: dict[str, Any] = self.later.model_dump(exclude_none=True) if step else {}
+        if changes.keys() & {"updates", "epochs"}:
+            changes = {"updates": None, "epochs": None, **changes}
+        return self.model_copy(update={**changes, "later": Schedule()})
+
+
+class Named(Options):
+    """The keys of a method that is picked by name."""
+
+    name: str
+
+
+class Participation(Options):
+    """Simulated unreliability."""
+
+    sample: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The share of the present sites that the server asks in each round."""
+    dropout: Fraction = 0.0
+    """The chance that a site, once asked, does not answer."""
+
+
+class Privacy(Options):
+    """What the gate holds back."""
+
+    min_count: PositiveInt = 10
+
+
+class Resources(Options):
+    """What one site may use while it works. By default the machine is shared out evenly."""
+
+    cpus_per_site: PositiveInt | None = None
+    gpus_per_site: Fraction | None = None
+    """The share of one GPU. 0 keeps to the CPU."""
+
+
+class Settings(Options):
+    """A scenario without its sites."""
+
+    name: Name
+    description: str = ""
+    task: Task
+    seed: NonNegativeInt = 0
+    data: Annotated[SerializeAsAny[Data], chosen("data format", "format")]
+    model: Model = Model()
+    strategy: Annotated[SerializeAsAny[Named], chosen("strategy", "name")]
+    aggregation: Annotated[
+        SerializeAsAny[Named],
+        chosen("aggregator", "name", default="fedavg"),
+        Field(default_factory=dict, validate_default=True),
+    ]
+    training: Training = Training()
+    participation: Participation = Participation()
+    privacy: Privacy = Privacy()
+    resources: Resources = Resources()
