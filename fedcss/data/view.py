@@ -1,0 +1,112 @@
+"""The images that a site may look at during one step, and no others."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from fedcss.core.seeds import digest
+from fedcss.data.partition import Holdings
+from fedcss.data.source import Item, Source
+from fedcss.data.splits import Part
+
+
+@dataclass(frozen=True)
+class Example:
+    """An image, and the classes that are labelled in it. Other lesions look like background."""
+
+    item: Item
+    labelled: tuple[str, ...]
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The classes that it is known to show."""
+        return tuple(name for name in self.item.classes if name in self.labelled)
+
+
+@dataclass(frozen=True)
+class View:
+    """Some of a site's examples."""
+
+    source: Source
+    examples: tuple[Example, ...]
+    labelled: tuple[str, ...]
+    """The classes that the site labels here, whether or not an example shows them."""
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def take(self, positions: Sequence[int]) -> "View":
+        return View(self.source, tuple(self.examples[at] for at in positions), self.labelled)
+
+    def chunks(self, size: int) -> Iterator["View"]:
+        for start in range(0, len(self), size):
+            yield View(self.source, self.examples[start : start + size], self.labelled)
+
+    def group_counts(self) -> dict[str, int]:
+        """How many groups show each labelled class."""
+        groups: dict[str, set[str]] = {name: set() for name in self.labelled}
+        for example in self.examples:
+            for name in example.classes:
+                groups[name].add(example.item.group)
+        return {name: len(members) for name, members in groups.items()}
+
+    def digests(self) -> list[str]:
+        """For each example, a digest of its files."""
+        return [self.source.content_digest(example.item) for example in self.examples]
+
+    def label_digests(self, classes: Sequence[str]) -> list[str]:
+        """For each example, a digest of all that its label map depends on."""
+        return [
+            digest(content, example.item.classes, [(c, classes.index(c)) for c in example.classes])
+            for content, example in zip(self.digests(), self.examples, strict=True)
+        ]
+
+    def images(self) -> NDArray[np.uint8]:
+        """Decode to (examples, 3, size, size)."""
+        size = self.source.image_size
+        pixels = np.empty((len(self), 3, size, size), np.uint8)
+        for at, example in enumerate(self.examples):
+            image = self.source.image(example.item).resize((size, size), Image.Resampling.BICUBIC)
+            pixels[at] = np.asarray(image).transpose(2, 0, 1)
+        return pixels
+
+    def label_maps(self, classes: Sequence[str]) -> NDArray[np.uint8]:
+        """Paint (examples, size, size) indices into `classes`.
+
+        Every mask is painted, so that an unlabelled lesion leaves background, not what lies below.
+        """
+        size = self.source.image_size
+        maps = np.zeros((len(self), size, size), np.uint8)
+        for painted, example in zip(maps, self.examples, strict=True):
+            masks = self.source.masks(example.item)
+            for name, mask in zip(example.item.classes, masks, strict=True):
+                inside = np.asarray(mask.resize((size, size), Image.Resampling.NEAREST))
+                label = classes.index(name) if name in example.labelled else 0
+                painted[inside > np.asarray(mask).max() // 2] = label
+        return maps
+
+
+def training_view(source: Source, holdings: Holdings, step: int, *, retained: bool) -> View:
+    """What arrives at a step and, with `retained`, what earlier arrivals were allowed to leave."""
+    deliveries = [
+        delivery
+        for delivery in holdings.deliveries
+        if delivery.step == step or (retained and delivery.retain and delivery.step < step)
+    ]
+    labelled: dict[str, dict[str, None]] = defaultdict(dict)
+    for delivery in deliveries:
+        for name, classes in delivery.items.items():
+            labelled[name] |= dict.fromkeys(classes)
+    items = (item for item in holdings.items["train"] if item.id in labelled)
+    examples = tuple(Example(item, tuple(labelled[item.id])) for item in items)
+    classes = tuple(dict.fromkeys(name for delivery in deliveries for name in delivery.classes))
+    return View(source, examples, classes)
+
+
+def scoring_view(source: Source, holdings: Holdings, part: Part, classes: tuple[str, ...]) -> View:
+    """The held-out images, labelled with every class seen so far."""
+    return View(source, tuple(Example(item, classes) for item in holdings.items[part]), classes)

@@ -1,0 +1,1 @@
+"""Limits on what a site releases."""

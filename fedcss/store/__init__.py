@@ -1,0 +1,1 @@
+"""Run folders and caches: safetensors, JSON, CSV and YAML, always written atomically."""

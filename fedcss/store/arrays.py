@@ -1,0 +1,43 @@
+"""Named arrays on disk."""
+
+import hashlib
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+
+from fedcss.core.errors import RunError
+from fedcss.core.payloads import Arrays
+from fedcss.store.files import atomic
+
+
+class DamagedFileError(RunError):
+    """A file of arrays is missing, cut short or otherwise unreadable."""
+
+
+def save_arrays(path: Path, arrays: Arrays) -> None:
+    """Write a file that only its owner can read."""
+    with atomic(path) as partial:
+        try:
+            save_file({name: array.contiguous() for name, array in arrays.items()}, partial)
+        except SafetensorError as error:
+            raise OSError(str(error)) from None
+        partial.chmod(0o600)
+
+
+def load_arrays(path: Path) -> Arrays:
+    """Map a file into memory: an array is read only when used, and changes stay in memory."""
+    try:
+        return load_file(path)
+    except (SafetensorError, OSError) as error:
+        raise DamagedFileError(f"cannot read {path}: {error}") from None
+
+
+def arrays_digest(arrays: Arrays) -> str:
+    """Hash the names, shapes and content of some arrays."""
+    hashed = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        hashed.update(f"{name}{array.shape}{array.dtype}".encode())
+        hashed.update(array.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+    return hashed.hexdigest()[:32]

@@ -1,0 +1,80 @@
+"""Writing a file whole or not at all."""
+
+import csv
+import io
+import os
+import re
+import traceback
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from fedcss.core.errors import RunError
+
+PARTIAL = ".partial"
+FORMULA_START = tuple("=+-@\t\r'")
+
+
+@contextmanager
+def atomic(path: Path, *, private: bool = True) -> Iterator[Path]:
+    """Yield a file to fill, which takes the place of `path` only if the block ends well."""
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+    try:
+        if private:
+            private_folder(path.parent)
+        os.close(os.open(partial, os.O_CREAT | os.O_WRONLY, 0o600 if private else 0o666))
+        yield partial
+        partial.replace(path)
+    except OSError as error:
+        raise RunError(f"cannot write {path}: {error.strerror or error}") from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def private_folder(path: Path) -> Path:
+    """Make a folder, and any missing above it, that only their owner can enter."""
+    if not path.is_dir():
+        private_folder(path.parent)
+        path.mkdir(mode=0o700, exist_ok=True)
+    return path
+
+
+def write_text(path: Path, text: str, *, private: bool = True) -> None:
+    with atomic(path, private=private) as partial:
+        partial.write_text(text, encoding="utf-8", newline="")
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write a public table. Text that a spreadsheet would run gets an apostrophe in front."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    for row in (header, *rows):
+        writer.writerow(
+            f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_START) else cell
+            for cell in row
+        )
+    write_text(path, text.getvalue(), private=False)
+
+
+def read_csv(path: Path) -> list[dict[str, str]]:
+    """Read back what `write_csv` wrote."""
+    with path.open(encoding="utf-8", newline="") as file:
+        rows = csv.DictReader(file)
+        return [{key: cell.removeprefix("'") for key, cell in row.items()} for row in rows]
+
+
+def file_name(text: str) -> str:
+    """Text as one harmless part of a path."""
+    return re.sub(r"^[.-]|[^\w.,=+-]", "_", text)
+
+
+def explain(error: Exception, log: Path) -> str:
+    """One line about an unexpected error. Its traceback, which may name patients, goes to `log`."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    summary = f"{type(error).__name__}: {error}"
+    with suppress(RunError):
+        write_text(log, "".join(traceback.format_exception(error)))
+        summary += f" (traceback in {log})"
+    return summary

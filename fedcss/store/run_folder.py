@@ -1,0 +1,83 @@
+"""The layout of a run folder."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedcss.core.errors import InputError, RunError
+from fedcss.store.files import PARTIAL, file_name, private_folder, write_text
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """All but `private/` may be shown to anyone who may see the model."""
+
+    path: Path
+
+    @property
+    def scenario(self) -> Path:
+        return self.path / "scenario.yaml"
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model.safetensors"
+
+    @property
+    def private(self) -> Path:
+        return self.path / "private"
+
+    def table(self, name: str) -> Path:
+        return self.path / f"{name}.csv"
+
+    def site(self, number: int, name: str) -> Path:
+        return self.private / "sites" / f"{number}-{file_name(name)[:40]}"
+
+    def read_summary(self) -> dict[str, Any] | None:
+        """None if no run has begun here."""
+        path = self.path / "summary.json"
+        if not path.is_file():
+            return None
+        try:
+            summary: dict[str, Any] = json.loads(path.read_bytes())
+            readable = summary["format"] <= FORMAT
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{path}: damaged, or not written by fedcss") from None
+        if not readable:
+            raise InputError(f"{path}: written by a newer fedcss")
+        return summary
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        text = json.dumps({"format": FORMAT, **summary}, indent=2, ensure_ascii=False)
+        write_text(self.path / "summary.json", text + "\n", private=False)
+
+    def mark_failed(self) -> None:
+        """Record a failure, if the disk still allows it."""
+        with suppress(RunError):
+            if (summary := self.read_summary()) and summary["status"] != "complete":
+                self.write_summary(summary | {"status": "failed"})
+
+    def is_unused(self) -> bool:
+        """Whether it holds nothing, apart from what a run makes before its first summary."""
+        own = (self.private, self.private / "lock")
+        found = (path for path in self.path.rglob("*") if path.suffix != PARTIAL)
+        return not self.path.is_file() and all(path in own for path in found)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the folder's only writer, and clear away what an interrupted one left half written."""
+        from filelock import FileLock, Timeout
+
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(private_folder(self.private) / "lock", mode=0o600).acquire(timeout=0)
+        except Timeout:
+            raise RunError(f"{self.path} is in use by another fedcss command") from None
+        with lock:
+            for partial in self.path.rglob(f".*{PARTIAL}"):
+                partial.unlink()
+            yield
