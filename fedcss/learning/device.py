@@ -1,0 +1,79 @@
+"""The device is found, not configured: CUDA where present, and bf16 where the hardware has it."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from importlib.metadata import version
+
+import torch
+
+from fedcss.core.version import code_digest
+from fedcss.scenario.settings import Resources
+
+_GLOBAL_GENERATOR = threading.RLock()
+_GPU_ALLOWED = ContextVar("gpu_allowed", default=True)
+
+
+@contextmanager
+def within(resources: Resources) -> Iterator[None]:
+    """Keep to a site's resources. The number of threads decides how sums are rounded."""
+    threads, token = torch.get_num_threads(), _GPU_ALLOWED.set(resources.gpus_per_site != 0)
+    torch.set_num_threads(resources.cpus_per_site or threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        _GPU_ALLOWED.reset(token)
+
+
+def device() -> torch.device:
+    return torch.device("cuda" if _GPU_ALLOWED.get() and torch.cuda.is_available() else "cpu")
+
+
+def precision() -> torch.dtype:
+    """The type that convolutions and matrix products run in."""
+    return _precision(device().type)
+
+
+@cache
+def _precision(device_type: str) -> torch.dtype:
+    if device_type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def autocast() -> torch.autocast:
+    return torch.autocast(device().type, torch.bfloat16, enabled=precision() == torch.bfloat16)
+
+
+def arithmetic() -> dict[str, str | int]:
+    """All that decides a result, to the last bit, apart from its inputs. Cache keys include it."""
+    cuda = device().type == "cuda"
+    return {
+        "device": torch.cuda.get_device_name() if cuda else torch.backends.cpu.get_cpu_capability(),
+        "precision": str(precision()).removeprefix("torch."),
+        "threads": torch.get_num_threads(),
+        **versions(),
+    }
+
+
+@cache
+def versions() -> dict[str, str]:
+    libraries = {package: version(package) for package in ("torch", "timm", "pillow")}
+    return {**libraries, "code": code_digest()}
+
+
+def seeded(seed: int, on: torch.device | str = "cpu") -> torch.Generator:
+    return torch.Generator(on).manual_seed(seed)
+
+
+@contextmanager
+def global_seed(seed: int) -> Iterator[None]:
+    """Seed torch's own generator for code that takes none, such as layer constructors."""
+    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield

@@ -1,0 +1,118 @@
+"""The two families of segmentation network: each is an encoder with the head that suits it."""
+
+from typing import Any
+
+import timm
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torchvision.models.segmentation.deeplabv3 import ASPP
+
+from fedcss.core.errors import InputError
+from fedcss.learning.backbones import Normalise, check_backbone, create_backbone
+from fedcss.scenario.settings import Model
+
+
+class Encoder(nn.Module):
+    """Maps images to four feature maps, of which the head reads the last."""
+
+    rate_factor: float
+    """How fast it should learn when pretrained, relative to the head."""
+
+    def __init__(self, backbone: Any) -> None:
+        super().__init__()
+        self.normalise = Normalise(backbone)
+        self.backbone = backbone
+
+    def build_head(self, model: Model) -> nn.Module:
+        raise NotImplementedError
+
+
+class ResNetEncoder(Encoder):
+    """Gives each stage's output before its last activation, which is where POD distils."""
+
+    rate_factor = 0.2
+
+    def __init__(self, backbone: Any) -> None:
+        super().__init__(backbone)
+        for stage in self._stages():
+            setattr(stage[-1], "act3" if hasattr(stage[-1], "act3") else "act2", nn.Identity())
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        net = self.backbone
+        features = net.maxpool(net.act1(net.bn1(net.conv1(self.normalise(images)))))
+        maps = []
+        for stage in self._stages():
+            maps.append(stage(features))
+            features = maps[-1].relu()
+        return maps
+
+    def build_head(self, model: Model) -> nn.Module:
+        """DeepLabV3's atrous pyramid, without dropout."""
+        rates = [rate * 16 // model.output_stride for rate in (6, 12, 18)]
+        pyramid = ASPP(self.backbone.num_features, rates, model.head_width)
+        pyramid.project[-1] = nn.Identity()
+        for layer in pyramid.modules():
+            if isinstance(layer, nn.Conv2d):
+                nn.init.xavier_normal_(layer.weight)
+        return nn.Sequential(nn.ReLU(), pyramid)
+
+    def _stages(self) -> list[Any]:
+        return [getattr(self.backbone, f"layer{number}") for number in (1, 2, 3, 4)]
+
+
+class TransformerEncoder(Encoder):
+    """Gives the patch tokens of four evenly spaced blocks."""
+
+    rate_factor = 0.02
+
+    def __init__(self, backbone: Any) -> None:
+        super().__init__(backbone)
+        backbone.patch_embed.strict_img_size = False
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        patches, depth = self.backbone.patch_embed, len(self.backbone.blocks)
+        side = patches.grid_size[0] * patches.patch_size[0]
+        images = self.normalise(images)
+        if images.shape[-1] != side:  # A remainder of less than a patch would go unseen.
+            images = F.interpolate(images, side, mode="bilinear")
+        blocks = sorted({max(0, depth * quarter // 4 - 1) for quarter in (1, 2, 3, 4)})
+        maps: list[Tensor] = self.backbone.forward_intermediates(
+            images, indices=blocks, norm=True, intermediates_only=True
+        )
+        return maps
+
+    def build_head(self, model: Model) -> nn.Module:
+        return LightHead(self.backbone.num_features, model.head_width)
+
+
+class LightHead(nn.Module):
+    """Joins each token with its image's mean token, then mixes neighbours."""
+
+    def __init__(self, channels: int, width: int) -> None:
+        super().__init__()
+        self.token = nn.Conv2d(channels, width, 1)
+        self.context = nn.Conv2d(channels, width, 1, bias=False)
+        self.neighbours = nn.Conv2d(width, width, 3, padding=1, groups=width // 8)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        joined = F.gelu(self.token(tokens) + self.context(tokens.mean((2, 3), keepdim=True)))
+        return joined + F.gelu(self.neighbours(joined))
+
+
+def encoder_family(model: Model) -> type[Encoder]:
+    check_backbone(model)
+    family = timm.models.model_entrypoint(model.timm_name).__module__.rpartition(".")[2]
+    if family == "resnet":
+        return ResNetEncoder
+    if family == "vision_transformer":
+        return TransformerEncoder
+    raise InputError(
+        "model.backbone: segmentation needs one of timm's ResNets or plain vision transformers, "
+        f"such as DINOv2, and {model.timm_name} is neither"
+    )
+
+
+def build_encoder(model: Model, image_size: int, *, load: bool) -> Encoder:
+    family = encoder_family(model)
+    options = {"output_stride": model.output_stride} if family is ResNetEncoder else {}
+    return family(create_backbone(model, image_size, load=load, **options))
