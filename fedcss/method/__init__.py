@@ -1,0 +1,1 @@
+"""The protocols of a method: frozen options, a site half and a server half."""

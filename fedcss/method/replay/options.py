@@ -1,0 +1,65 @@
+"""The generators on offer, each with its keys under `strategy.replay`."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from fedcss.core.payloads import Arrays
+from fedcss.learning.singan.schedule import PRESETS, GanSchedule, Preset
+from fedcss.scenario.options import Options
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Imitation(NamedTuple):
+    samples: "Tensor"
+    """(draws, sources, 3, size, size), as bytes."""
+    generators: Arrays
+
+
+class Replay(Options):
+    """The keys that every generator has. Counts are for each site."""
+
+    generator: str
+    per_class: PositiveInt = 10
+    sources_per_class: PositiveInt = 2
+    entropy_threshold: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """A pixel is ignored once its entropy reaches this share of the highest possible."""
+    batch_share: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """The part of every batch that is replay. By default, its share of the site's examples."""
+
+    @abstractmethod
+    def imitate(self, sources: "Tensor", seeds: Sequence[int], draws: int) -> Imitation:
+        """Make `draws` pictures like each of the sources, which are (sources, 3, size, size)."""
+
+
+class SinGAN(Replay):
+    """One SinGAN for each selected image, as in EndoCSS."""
+
+    preset: Preset = "fast"
+    size: Annotated[int, Field(ge=32, le=1024)] | None = None
+    iterations: PositiveInt | None = None
+    width: Annotated[int, Field(ge=8, multiple_of=8)] | None = None
+    start_level: NonNegativeInt = 1
+    """The coarsest level that gets fresh noise. From level 0 the layout changes too."""
+
+    @property
+    def schedule(self) -> GanSchedule:
+        changes = self.model_dump(include={"size", "iterations", "width"}, exclude_none=True)
+        return replace(PRESETS[self.preset], **changes)
+
+    def imitate(self, sources: "Tensor", seeds: Sequence[int], draws: int) -> Imitation:
+        from fedcss.method.replay.singan import imitate
+
+        return imitate(sources, seeds, draws, self.schedule, self.start_level)
+
+
+class Exemplars(Replay):
+    """The selected images themselves: the ceiling for any generator."""
+
+    def imitate(self, sources: "Tensor", seeds: Sequence[int], draws: int) -> Imitation:
+        return Imitation(sources.expand(draws, *sources.shape), {})

@@ -1,0 +1,31 @@
+"""Replay from a SinGAN bank. Each finished level is cached, so an interrupted bank resumes."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from fedcss.core.seeds import digest
+from fedcss.learning.device import arithmetic, device, precision
+from fedcss.learning.singan.bank import Bank, resize
+from fedcss.learning.singan.schedule import GanSchedule
+from fedcss.method.replay.options import Imitation
+from fedcss.store.arrays import arrays_digest
+from fedcss.store.cache import cached
+
+
+def imitate(
+    sources: Tensor, seeds: Sequence[int], draws: int, schedule: GanSchedule, start_level: int
+) -> Imitation:
+    key = digest(arrays_digest({"sources": sources}), seeds, schedule, arithmetic())
+    bank = Bank(sources.to(device()) / 127.5 - 1, seeds, schedule, precision())
+    for level in range(len(bank.sizes)):
+        bank = bank.with_level(cached("generators", f"{key}-{level}", bank.fit_next_level))
+    samples = [resize(bank.sample(draw, start_level), sources.shape[2:]) for draw in range(draws)]
+    generators = {
+        f"level{number}.{name}": array
+        for number, level in enumerate(bank.levels)
+        for name, array in level.items()
+        if not name.startswith("critic.")
+    }
+    return Imitation(((torch.stack(samples) + 1) * 127.5).round().byte().cpu(), generators)

@@ -1,0 +1,1 @@
+"""What all the methods that share a segmentation network have in common."""

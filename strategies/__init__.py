@@ -1,0 +1,1 @@
+"""One method a file. A strategy is named after its file."""
