@@ -1,0 +1,10 @@
+from .api import BatchError as BatchError
+from .api import check as check
+from .api import load_scenario as load_scenario
+from .api import offers as offers
+from .api import run as run
+from .core.errors import InputError as InputError
+from .core.errors import RunError as RunError
+from .report.result import Result as Result
+from .report.result import Results as Results
+from .scenario.schema import Scenario as Scenario

@@ -1,0 +1,66 @@
+"""What the server and the sites say to each other. Arrays travel as files, by reference."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from fedcss.core.errors import InputError, RunError
+
+Action = Literal["begin", "train", "remember", "evaluate"]
+
+
+@dataclass(frozen=True)
+class Request:
+    """From the server to one site."""
+
+    site: str
+    seat: int
+    """The site's position in the scenario."""
+    folder: Path
+    """The site's own folder."""
+    action: Action
+    step: int
+    round: int
+    download: Path | None
+    """The global model, if it is sent."""
+    upload: Path
+    """Where the site is to put its answer."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    """From a site to the server."""
+
+    kind: str | None = None
+    """The kind of the upload, if there is one."""
+    problems: tuple[str, ...] = ()
+    bad_input: bool = False
+
+    def or_raise(self, request: Request) -> "Reply":
+        """A failed site fails the run."""
+        if self.bad_input:
+            raise InputError(*self.problems)
+        if self.problems:
+            where = f"step {request.step}, round {request.round}"
+            raise RunError(f"site '{request.site}' failed at {where}: {'; '.join(self.problems)}")
+        return self
+
+
+Answer = Callable[[Request], Reply]
+
+
+class WorkerLostError(Exception):
+    """The process that was working for a site is gone. The stage can be repeated."""
+
+
+class Transport(Protocol):
+    """A way to reach the sites."""
+
+    backend: str
+    place: str
+    """Where the sites compute: `local`, or something that tells one cluster from another."""
+
+    def exchange(self, requests: Sequence[Request]) -> list[Reply]:
+        """Return every reply, in the order of the requests, or raise at the first failure."""
+        ...

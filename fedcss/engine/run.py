@@ -1,0 +1,82 @@
+"""One run in its folder, from the first stage that is missing to the final files."""
+
+import shutil
+from contextlib import suppress
+from typing import Any
+
+import yaml
+
+from fedcss.core.errors import RunError
+from fedcss.engine import results
+from fedcss.engine.events import Note, Notify, Progress
+from fedcss.engine.first_step import share_first_step
+from fedcss.engine.loop import Federation
+from fedcss.engine.messages import Transport, WorkerLostError
+from fedcss.engine.plan import Plan
+from fedcss.learning.device import within
+from fedcss.store.files import atomic, write_text
+from fedcss.store.run_folder import RunFolder
+
+
+def begin_run(plan: Plan, folder: RunFolder) -> dict[str, Any]:
+    """Claim a folder for a plan, and return its summary so far."""
+    scenario = plan.scenario
+    with within(scenario.resources):
+        summary = {
+            "status": "incomplete",
+            "name": scenario.name,
+            "task": scenario.task,
+            "strategy": scenario.strategy.name,
+            "classes": plan.steps[-1].classes,
+            "withheld": [{"step": s, "site": at, "class": c} for s, at, c in plan.withheld()],
+            "data_digest": plan.data_digest,
+            **results.environment(),
+        }
+    folder.write_summary(summary)
+    text = yaml.safe_dump(scenario.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+    write_text(folder.scenario, text, private=False)
+    return summary
+
+
+def finish_run(
+    plan: Plan, folder: RunFolder, summary: dict[str, Any], transport: Transport, notify: Notify
+) -> None:
+    """Run what remains. If that fails, the folder says so and keeps every finished stage."""
+    name = plan.scenario.name
+
+    def show(activity: str) -> None:
+        notify(Progress(name, len(journal.entries), len(federation.stages), activity))
+
+    federation = Federation(plan, folder, transport, show)
+    journal = federation.journal
+    for damage in journal.damage:
+        notify(Note(name, f"{damage}; going back to the checkpoint before it"))
+    if journal.entries:
+        notify(
+            Note(name, f"resuming after {len(journal.entries)} of {len(federation.stages)} stages")
+        )
+    summary = summary | {"backend": transport.backend}
+    try:
+        with within(plan.scenario.resources):
+            if plan.holdings and share_first_step(federation):
+                notify(
+                    Note(name, "took the model of step 0 from an earlier run that made the same")
+                )
+            while len(journal.entries) < len(federation.stages):
+                if federation.advance().kind == "close":
+                    results.write_tables(plan, folder, journal.entries)
+        results.write_tables(plan, folder, journal.entries)
+        with atomic(folder.model, private=False) as partial:
+            shutil.copyfile(journal.model_file, partial)
+        folder.write_summary(
+            summary | results.outcome(plan, journal.entries) | {"status": "complete"}
+        )
+    except WorkerLostError:
+        raise
+    except Exception:
+        folder.mark_failed()
+        with suppress(RunError):
+            results.write_tables(plan, folder, [*journal.entries, federation.entry])
+        raise
+    for spent in (journal.folder, *folder.private.glob("sites/*/previous")):
+        shutil.rmtree(spent)

@@ -1,0 +1,1 @@
+"""From files and names to finished runs: lookup, sweeps, planning and batches."""

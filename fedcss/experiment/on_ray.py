@@ -1,0 +1,57 @@
+"""A batch inside one Flower simulation. This runs in the isolated process."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedcss.core.errors import InputError
+from fedcss.engine.events import Event, Outcome
+from fedcss.engine.messages import Reply, Request, Transport, WorkerLostError
+from fedcss.engine.plan import source_of
+from fedcss.experiment.folders import Job
+
+
+@dataclass(frozen=True)
+class RayBatch:
+    """Jobs that ask for the same resources, and so can share their workers."""
+
+    jobs: Sequence[Job]
+    address: str | None
+
+    def __call__(self, scratch: Path, send: Callable[[Event | WorkerLostError], None]) -> None:
+        from fedcss.runtime import simulation
+
+        def main(transport: Transport, workers: int) -> None:
+            from fedcss.experiment.wiring import execute
+
+            pool = ThreadPoolExecutor(workers)
+            for run in as_completed(
+                pool.submit(execute, job, transport, send) for job in self.jobs
+            ):
+                if error := run.exception():
+                    send(WorkerLostError(str(error)))
+
+        resources = self.jobs[0].plan.scenario.resources
+        sites = [len(job.plan.sites) for job in self.jobs]
+        try:
+            if self.address:
+                simulation.attach_to_ray(scratch, self.address, self._shared_paths())
+            else:
+                simulation.start_local_ray(scratch, resources, most_workers=sum(sites))
+            simulation.simulate(main, _answer, max(sites), resources, local=not self.address)
+        except InputError as error:
+            for job in self.jobs:
+                send(Outcome(job.name, error.problems, bad_input=True))
+
+    def _shared_paths(self) -> list[Path]:
+        """The folder of the runs, and then what the sites read."""
+        read = {getattr(source_of(job.plan.scenario), "root", None) for job in self.jobs}
+        read |= {job.plan.scenario.model.file for job in self.jobs}
+        return [self.jobs[0].folder.path.parent, *sorted(filter(None, read))]
+
+
+def _answer(request: Request) -> Reply:
+    from fedcss.experiment.wiring import answer
+
+    return answer(request)

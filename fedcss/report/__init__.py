@@ -1,0 +1,1 @@
+"""Tables made from plans and from saved runs."""

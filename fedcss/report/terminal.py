@@ -1,0 +1,113 @@
+"""What the commands print. A user's text is never read as markup."""
+
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+
+from typing import Any
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from fedcss.core.labels import ALL, BACKGROUND, NEW, OLD
+from fedcss.engine.plan import Plan, Withheld
+from fedcss.metrics.history import HEADLINE
+from fedcss.report.result import Result
+
+MOST_SITES = 12
+TITLES = {"miou": "mIoU", "mean_class_recall": "mean class recall"}
+
+
+def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], text: int) -> Table:
+    """The first `text` columns are set left and the others right."""
+    result = Table(title=Text(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD)
+    result.min_width = min(len(title), 78)
+    for at, name in enumerate(header):
+        result.add_column(Text(name), justify="left" if at < text else "right", overflow="fold")
+    for row in rows:
+        result.add_row(
+            *(Text(f"{cell:.1f}" if isinstance(cell, float) else str(cell)) for cell in row)
+        )
+    return result
+
+
+def timeline_table(plan: Plan) -> Table:
+    """For each site and step, the classes that arrive and with how many training images."""
+
+    def happening(name: str, index: int) -> str:
+        if not plan.sites[name].present(index):
+            return "-"
+        view = plan.arriving(name, plan.steps[index])
+        counts = (f"{c} {sum(c in one.classes for one in view.examples)}" for c in view.labelled)
+        return "\n".join(counts) or "(idle)"
+
+    steps = range(len(plan.steps))
+    rows = ([name, *(happening(name, index) for index in steps)] for name in _first_sites(plan))
+    header = ["site", *(f"step {index}" for index in steps)]
+    return table(f"{plan.scenario.name}: arrivals{_cut(plan)}", header, rows, text=len(header))
+
+
+def counts_table(plan: Plan) -> Table:
+    classes = [name for name in plan.steps[-1].classes if name != BACKGROUND]
+
+    def counts(sites: Iterable[str], label: str) -> str:
+        parts = zip(*(plan.holdings[site].items.values() for site in sites), strict=True)
+        return "/".join(str(sum(label in i.classes for held in p for i in held)) for p in parts)
+
+    columns = {site: [site] for site in _first_sites(plan)} | {ALL: list(plan.sites)}
+    rows = ([label, *(counts(sites, label) for sites in columns.values())] for label in classes)
+    return table("Images held (training/validation/test)", ["class", *columns], rows, text=1)
+
+
+def withheld_note(withheld: Sequence[Withheld], min_count: int) -> str:
+    cases = [f"{label} at {site} (step {step})" for step, site, label in withheld]
+    more = f" and {len(cases) - MOST_SITES} more" if len(cases) > MOST_SITES else ""
+    return f"withheld, with fewer than {min_count} groups: {', '.join(cases[:MOST_SITES])}{more}"
+
+
+def scores_table(result: Result) -> Table:
+    """The test scores of each class after each step."""
+    summary = result.summary
+    headline = HEADLINE[summary["task"]]
+    per_class = "iou" if summary["task"] == "segmentation" else "recall"
+    scores = {
+        (int(row["step"]), row["class"], row["metric"]): float(row["value"])
+        for row in result.rows("metrics")
+        if row["site"] == ALL
+    }
+    steps = sorted({step for step, _, _ in scores})
+    lines = [(name, name, per_class) for name in summary["classes"]] + [
+        ("old classes", OLD, headline),
+        ("new classes", NEW, headline),
+        ("forgetting", OLD, "forgetting"),
+        (TITLES[headline], ALL, headline),
+    ]
+    rows = ([title, *(scores.get((s, *key), "") for s in steps)] for title, *key in lines)  # type: ignore[arg-type]
+    printed = table(summary["name"], ["test, %", *(f"step {s}" for s in steps)], rows, text=1)
+    printed.rows[len(summary["classes"]) - 1].end_section = True
+    printed.rows[-1].style = "bold"
+    return printed
+
+
+def series_table(series: Mapping[str, Sequence[Result]]) -> Table:
+    """The headline score of each series, as a mean with its standard deviation over seeds."""
+
+    def row(name: str, summaries: list[dict[str, Any]]) -> list[object]:
+        headline = HEADLINE[summaries[0]["task"]]
+        cells = []
+        for part in ("validation", "final"):
+            values = [one[part][headline] for one in summaries if headline in one[part]]
+            spread = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
+            cells.append(f"{statistics.fmean(values):.1f}{spread}" if values else "")
+        return [name, TITLES[headline], len(summaries), *cells]
+
+    rows = (row(name, [result.summary for result in results]) for name, results in series.items())
+    return table("After the last step", ["series", "%", "runs", "validation", "test"], rows, text=2)
+
+
+def _first_sites(plan: Plan) -> list[str]:
+    return list(plan.sites)[:MOST_SITES]
+
+
+def _cut(plan: Plan) -> str:
+    return f" at the first {MOST_SITES} of {len(plan.sites)} sites" * (len(plan.sites) > MOST_SITES)

@@ -1,0 +1,1 @@
+"""How requests reach the sites: through Flower on Ray, or one after another."""
