@@ -20,7 +20,8 @@ def deal(
     """Give each group to one of several hands, so that every class is divided as `shares` says.
 
     Groups are sorted by their classes, rarest first, and shuffled among equals. Each then goes to
-    the hand that is furthest behind its share of the images so far.
+    the hand that is furthest behind its share of the images so far. A group's own size has no say,
+    or large groups would collect in the largest hand.
     """
     sizes: Counter[str] = Counter()
     classes: dict[str, set[str]] = defaultdict(set)
@@ -39,14 +40,19 @@ def deal(
     behind = np.zeros(max(map(len, due.values()), default=0))
     for group in sorted(shuffled, key=strata.__getitem__):
         share = due[strata[group][0]]
+        hands[group] = hand = int(np.where(share > 0, behind + share, -np.inf).argmax())
         behind += share * sizes[group]
-        hands[group] = hand = int(np.where(share > 0, behind, -np.inf).argmax())
         behind[hand] -= sizes[group]
     return hands
 
 
-def split_groups(items: Iterable[Item], split: Split) -> dict[str, Part]:
-    """The part that each group belongs to. It depends on neither the sites nor the arrivals."""
-    shares = (1 - split.validation - split.test, split.validation, split.test)
-    hands = deal(items, lambda _: shares, derive_seed(split.seed, "split"))
-    return {group: PARTS[hand] for group, hand in hands.items()}
+def split_groups(items: Sequence[Item], split: Split) -> dict[str, Part]:
+    """The part that each group belongs to. It depends on neither the sites nor the arrivals.
+
+    The test part is set aside first, so that it stays the same whatever the validation share.
+    """
+    tested = deal(items, lambda _: (1 - split.test, split.test), derive_seed(split.seed, "test"))
+    rest = [item for item in items if not tested[item.group]]
+    share = split.validation / (1 - split.test)
+    hands = deal(rest, lambda _: (1 - share, share), derive_seed(split.seed, "validation"))
+    return {group: PARTS[hands[group]] if group in hands else "test" for group in tested}

@@ -1,6 +1,7 @@
 """What the commands print. A user's text is never read as markup."""
 
 import statistics
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from typing import Any
@@ -10,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fedcss.core.labels import ALL, BACKGROUND, NEW, OLD
+from fedcss.data.splits import PARTS, Part
 from fedcss.engine.plan import Plan, Withheld
 from fedcss.metrics.history import HEADLINE
 from fedcss.report.result import Result
@@ -48,15 +50,19 @@ def timeline_table(plan: Plan) -> Table:
 
 
 def counts_table(plan: Plan) -> Table:
+    """The training images that each site holds of each class, and those that are held out."""
     classes = [name for name in plan.steps[-1].classes if name != BACKGROUND]
 
-    def counts(sites: Iterable[str], label: str) -> str:
-        parts = zip(*(plan.holdings[site].items.values() for site in sites), strict=True)
-        return "/".join(str(sum(label in i.classes for held in p for i in held)) for p in parts)
+    def row(title: str, sites: Iterable[str], part: Part) -> list[object]:
+        items = [item for site in sites for item in plan.holdings[site].items[part]]
+        counts = Counter(name for item in items for name in item.classes)
+        return [title, *(counts[name] for name in classes), len(items)]
 
-    columns = {site: [site] for site in _first_sites(plan)} | {ALL: list(plan.sites)}
-    rows = ([label, *(counts(sites, label) for sites in columns.values())] for label in classes)
-    return table("Images held (training/validation/test)", ["class", *columns], rows, text=1)
+    rows = [row(site, [site], "train") for site in _first_sites(plan)]
+    rows += [row(f"all: {part}", plan.sites, part) for part in PARTS]
+    printed = table("Images by class", ["site", *classes, "images"], rows, text=1)
+    printed.rows[-len(PARTS) - 1].end_section = True
+    return printed
 
 
 def withheld_note(withheld: Sequence[Withheld], min_count: int) -> str:

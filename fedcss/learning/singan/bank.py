@@ -193,7 +193,7 @@ class LevelTraining:
             critic, mix = self._stack("critic"), torch.special.ndtr(spare)
             distance = (critic(fake) - critic(self.real)).mean((1, 2, 3))
             self._descend("critic", distance + gradient_penalty(critic, self.real, fake, mix))
-        critic = self._stack("critic")
+        critic = self._stack("critic").freeze()
         for coarse, scaled_noise in inputs:
             generator = self._stack("generator")
             score = critic(refine(generator, coarse, scaled_noise)).mean((1, 2, 3))

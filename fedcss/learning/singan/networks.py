@@ -6,20 +6,14 @@ own and no group of channels ever sees another. A bias before a normalisation wo
 there is none.
 """
 
-from collections.abc import Callable
-from functools import cache
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from fedcss.core.payloads import Arrays
+from fedcss.learning.singan.layers import activate, activate_backward, convolve
 
 LAYERS = 5
-SLOPE = 0.2
-EPSILON = 1e-5
-ALIGNED = 8
-"""Colours and scores are padded to this many channels, which the fast kernels need."""
 
 
 def initial_weights(width: int, outputs: int, random: torch.Generator) -> Arrays:
@@ -45,20 +39,28 @@ class Stack:
         self.bias = weights["bias"][..., None, None]
         self.count, self.outputs = weights["bias"].shape
         self.dtype = dtype
+        # Colours and scores are padded with blank channels, to where the fast kernels start:
+        # cuDNN runs groups in one launch only if they have as many outputs as inputs.
+        self.padded = weights["gain0"].shape[1] if self.bias.is_cuda else 8
         kernels = [weights[f"kernel{layer}"] for layer in range(LAYERS)]
-        kernels[0] = F.pad(kernels[0], (0, 0, 0, 0, 0, ALIGNED - 3))
-        kernels[-1] = F.pad(kernels[-1], (0, 0, 0, 0, 0, 0, 0, ALIGNED - self.outputs))
+        kernels[0] = F.pad(kernels[0], (0, 0, 0, 0, 0, self.padded - 3))
+        kernels[-1] = F.pad(kernels[-1], (0, 0, 0, 0, 0, 0, 0, self.padded - self.outputs))
         self.kernels = [
             kernel.flatten(0, 1).to(dtype, memory_format=torch.channels_last) for kernel in kernels
         ]
         self.norms = [
-            (weights[f"gain{layer}"].flatten(), weights[f"shift{layer}"].flatten())
+            [weights[f"{name}{layer}"].flatten() for name in ("gain", "shift")]
             for layer in range(LAYERS - 1)
         ]
 
     def __call__(self, pictures: Tensor) -> Tensor:
-        last = self._activate(self._before_activations(pictures)[-1], LAYERS - 2)
-        return self._unpack(self._convolve(last, LAYERS - 1), self.outputs) + self.bias
+        last = activate(self._before_activations(pictures)[-1], *self.norms[-1])
+        return self._unpack(convolve(last, self.kernels[-1], self.count), self.outputs) + self.bias
+
+    def freeze(self) -> "Stack":
+        """Skip the kernels' gradients, which cost a third of a backward pass."""
+        self.kernels = [kernel.detach() for kernel in self.kernels]
+        return self
 
     def input_gradient(self, pictures: Tensor) -> Tensor:
         """The gradient of the summed output with respect to the pictures.
@@ -69,76 +71,27 @@ class Stack:
         before = self._before_activations(pictures)
         height, width = (side - 2 * LAYERS for side in pictures.shape[2:])
         gradient = self._pack(pictures.new_ones(self.count, self.outputs, height, width))
-        for layer in reversed(range(LAYERS - 1)):
-            gradient = F.conv_transpose2d(gradient, self.kernels[layer + 1], groups=self.count)
-            gradient = _pointwise(_activate_backward, [gradient, before[layer]], self.norms[layer])
-        return self._unpack(F.conv_transpose2d(gradient, self.kernels[0], groups=self.count), 3)
+        for layer in reversed(range(LAYERS)):
+            gradient = convolve(gradient, self.kernels[layer], self.count, transposed=True)
+            if layer:
+                gradient = activate_backward(gradient, before[layer - 1], *self.norms[layer - 1])
+        return self._unpack(gradient, 3)
 
     def _before_activations(self, pictures: Tensor) -> list[Tensor]:
-        maps = [self._convolve(self._pack(pictures), 0)]
-        for layer in range(1, LAYERS - 1):
-            maps.append(self._convolve(self._activate(maps[-1], layer - 1), layer))
+        maps = [convolve(self._pack(pictures), self.kernels[0], self.count)]
+        for kernel, norm in zip(self.kernels[1:-1], self.norms, strict=False):
+            maps.append(convolve(activate(maps[-1], *norm), kernel, self.count))
         return maps
-
-    def _convolve(self, maps: Tensor, layer: int) -> Tensor:
-        return F.conv2d(maps, self.kernels[layer], groups=self.count)
-
-    def _activate(self, maps: Tensor, layer: int) -> Tensor:
-        return _pointwise(_activate, [maps], self.norms[layer])
 
     def _pack(self, pictures: Tensor) -> Tensor:
         """To a channels-last batch of one, with a group of channels for each network."""
         pixels = pictures.permute(2, 3, 0, 1).to(self.dtype, memory_format=torch.contiguous_format)
-        padded = F.pad(pixels, (0, ALIGNED - pictures.shape[1]))
+        padded = F.pad(pixels, (0, self.padded - pictures.shape[1]))
         return padded.flatten(2).unsqueeze(0).permute(0, 3, 1, 2)
 
     def _unpack(self, maps: Tensor, channels: int) -> Tensor:
-        pixels = maps.permute(0, 2, 3, 1).squeeze(0).unflatten(2, (self.count, ALIGNED))
+        pixels = maps.permute(0, 2, 3, 1).squeeze(0).unflatten(2, (self.count, self.padded))
         return pixels[..., :channels].permute(2, 3, 0, 1).to(self.bias.dtype)
-
-
-def _pointwise(
-    function: Callable[..., Tensor], maps: list[Tensor], norm: tuple[Tensor, Tensor]
-) -> Tensor:
-    """Apply a function of (height, width, channels) arrays; on a GPU, as fused kernels."""
-    run = _compiled(function) if maps[0].is_cuda else function
-    result = run(*(one.permute(0, 2, 3, 1).squeeze(0) for one in maps), *norm)
-    return result.unsqueeze(0).permute(0, 3, 1, 2)
-
-
-@cache
-def _compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """One compilation serves every layer, level and bank size."""
-    return torch.compile(function, dynamic=True)
-
-
-def _mean(values: Tensor) -> Tensor:
-    """Over rows and then columns: two wide reductions keep a GPU busier than one long one."""
-    return values.mean(0).mean(0)
-
-
-def _rows(channels: Tensor, like: Tensor) -> Tensor:
-    """Broadcast in two steps, so that the backward pass also reduces in two."""
-    return channels.expand(like.shape[1:])
-
-
-def _activate(maps: Tensor, gain: Tensor, shift: Tensor) -> Tensor:
-    normal = F.batch_norm(maps.flatten(0, 1), None, None, gain, shift, training=True, eps=EPSILON)
-    return F.leaky_relu(normal, SLOPE).view_as(maps)
-
-
-def _activate_backward(gradient: Tensor, maps: Tensor, gain: Tensor, shift: Tensor) -> Tensor:
-    values = maps.to(gain.dtype)
-    mean = _mean(values)
-    scale = ((_mean(values.square()) - mean.square()).clamp_min(0) + EPSILON).rsqrt()
-    slope = gain * scale
-    normal = torch.addcmul(shift - mean * slope, values, slope).detach()
-    incoming: Tensor
-    incoming = torch.ops.aten.leaky_relu_backward(gradient.to(gain.dtype), normal, SLOPE, False)
-    level = _mean(incoming)
-    tilt = (_mean(incoming * values) - level * mean) * scale.square()
-    offset = torch.addcmul(_rows(tilt * mean - level, maps), values, _rows(-tilt, maps))
-    return ((incoming + offset) * _rows(slope, maps)).to(maps.dtype)
 
 
 def refine(generator: Stack, coarse: Tensor, noise: Tensor | float) -> Tensor:

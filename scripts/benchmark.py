@@ -1,0 +1,74 @@
+"""Time fedcss beside its baselines and print one table: `python scripts/benchmark.py [NAME...]`.
+
+Each benchmark runs in a process of its own with empty caches, so warm-up always counts.
+"""
+
+import argparse
+import importlib
+import multiprocessing
+import os
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from benchmarks.timing import Row
+from rich.console import Console
+
+from fedcss.core.machine import gpu_count
+from fedcss.report.terminal import table
+
+BENCHMARKS = {
+    "singan-authors": "singan.authors",
+    "singan-fast": "singan.fast",
+    "singan-cpu": "singan.on_cpu",
+    "mixtures": "skin.mixtures",
+    "features": "skin.features",
+    "rounds": "rounds.measure",
+    "batch": "batch.measure",
+    "scale": "scale.measure",
+}
+NEED_A_GPU = ("singan-authors", "singan-fast")
+
+
+def measure(name: str) -> list[Row]:
+    with tempfile.TemporaryDirectory() as scratch:
+        for variable in ("FEDCSS_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
+            os.environ[variable] = str(Path(scratch, variable.lower()))
+        if name not in NEED_A_GPU:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        module, function = BENCHMARKS[name].split(".")
+        return list(
+            getattr(importlib.import_module(f"benchmarks.{module}"), function)(Path(scratch))
+        )
+
+
+def cells(row: Row) -> list[str]:
+    measured = f"{row.measured:.3g} {row.unit}"
+    if row.baseline is None:
+        return [row.work, "", measured, ""]
+    return [
+        row.work,
+        f"{row.baseline:.4g} {row.unit}",
+        measured,
+        f"{row.baseline / row.measured:.1f}x",
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    names = parser.parse_args().names or list(BENCHMARKS)
+    if strangers := set(names) - set(BENCHMARKS):
+        parser.error(f"unknown benchmark {strangers.pop()}; choose from {', '.join(BENCHMARKS)}")
+    rows = []
+    for name in names:
+        if name in NEED_A_GPU and not gpu_count():
+            rows.append([name, "", "skipped: no GPU", ""])
+            continue
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            rows += map(cells, process.submit(measure, name).result())
+    Console().print(table("", ["work", "baseline", "fedcss", "ratio"], rows, text=1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,18 @@
+"""What every benchmark shares."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Row(NamedTuple):
+    work: str
+    baseline: float | None
+    measured: float
+    unit: str = "s"
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start

@@ -1,0 +1,166 @@
+"""Against the original authors' code. Every shape and setting comes from the files."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from fedcss.learning import distillation, pseudo_labels
+from fedcss.learning.losses import cross_entropy_map
+from fedcss.learning.segmenter import Prediction
+from fedcss.learning.singan.networks import Stack, gradient_penalty, refine
+from fedcss.learning.singan.schedule import GanSchedule
+from fedcss.method.segmentation.batch import Batch
+from fedcss.scenario.timeline import Step
+from fedcss.strategies.finetune import Finetune
+from fedcss.strategies.mib import MiB
+from fedcss.strategies.plop import PLOP
+
+FOLDER = Path(os.environ.get("FEDCSS_GOLDEN") or Path(__file__).parent / "golden")
+
+
+def golden(name):
+    with np.load(FOLDER / f"{name}.npz", allow_pickle=False) as file:
+        return {key: torch.from_numpy(file[key]) for key in file}
+
+
+def assert_matches(ours, theirs):
+    scale = theirs.abs().max().item()
+    torch.testing.assert_close(ours.double(), theirs.double(), rtol=0, atol=1e-6 * scale)
+
+
+def gradient(loss, array):
+    return torch.autograd.grad(loss, array, retain_graph=True)[0]
+
+
+def batch_from(data, thresholds=None):
+    """One site that labels all the new classes, with the stored arrays in place of networks."""
+    old, total = int(data["n_old"]), int(data["n_total"])
+    names = tuple(map(str, range(total)))
+
+    def prediction(age):
+        count = sum(key.startswith(f"feat_{age}_") for key in data)
+        maps = [data[f"feat_{age}_{at}"].requires_grad_(age == "new") for at in range(count)]
+        small = data.get(f"small_logits_{age}", torch.zeros(()))
+        return Prediction(maps, small.requires_grad_(age == "new"))
+
+    labels = data.get("labels", torch.zeros(1)).long()
+    batch = Batch(
+        Step(len(data["classes_per_step"]) - 1, names[:old], names[old:]),
+        labels,
+        (torch.arange(total) >= old).expand(len(labels), total),
+        torch.zeros(len(labels), dtype=torch.bool),
+        prediction("new"),
+        lambda: prediction("old"),
+        lambda logits: logits,
+        thresholds,
+    )
+    if "logits_new" in data:
+        vars(batch).update(
+            logits=data["logits_new"].requires_grad_(), teacher_logits=data["logits_old"]
+        )
+    return batch
+
+
+@pytest.mark.parametrize("name", ["ce", "unbiased_ce"])
+def test_cross_entropies(name):
+    data = golden("logit_losses")
+    batch = batch_from(data)
+    labels, background = batch.labels, batch.background
+    if name == "unbiased_ce":  # The authors read every old label as background.
+        labels, background = labels * (labels >= data["n_old"]), batch.unlabelled
+    losses = cross_entropy_map(batch.logits, labels, background)
+    assert_matches(losses, data[f"{name}_map"])
+    assert_matches(gradient(losses.mean(), batch.logits), data[f"{name}_grad"])
+
+
+def test_unbiased_distillation():
+    data = golden("logit_losses")
+    batch = batch_from(data)
+    loss = distillation.unbiased_distillation(batch.logits, batch.teacher_logits)
+    assert_matches(loss, data["unbiased_kd"])
+    assert_matches(gradient(loss, batch.logits), data["unbiased_kd_grad"])
+
+
+def test_balanced_start():
+    data = golden("mib_init")
+    old, total = int(data["n_old"]), int(data["n_total"])
+    background = torch.cat([data["weight_old"][0], data["bias_old"][:1]])
+    row = distillation.balanced_start(background, total - old)
+    for index in (0, *range(old, total)):
+        assert_matches(row, torch.cat([data["weight"][index], data["bias"][index, None]]))
+
+
+def test_local_pod():
+    data = golden("plop_pod")
+    batch = batch_from(data)
+    pairs = zip(batch.student.maps, batch.teacher.maps, strict=True)
+    distances = torch.stack([distillation.local_pod(*pair) for pair in pairs])
+    assert_matches(distances, data["layer_distance"][:-1])
+    loss = PLOP(name="plop").pod_loss(batch)
+    assert_matches(loss, data["pod"])
+    assert_matches(gradient(loss, batch.student.small_logits), data["pod_grad_logits"])
+    for at, maps in enumerate(batch.student.maps):
+        assert_matches(gradient(loss, maps), data[f"pod_grad_{at}"])
+
+
+@pytest.mark.parametrize("case", ["given", "code"])
+def test_pseudo_labels(case):
+    data = golden("plop_pseudo")
+    batch = batch_from(data, data[f"{case}_thresholds"])
+    uncertainty = pseudo_labels.uncertainty(batch.teacher_logits, int(data["n_total"]))
+    assert_matches(uncertainty, data["uncertainty"])
+    labels, factor = pseudo_labels.relabel_background(
+        batch.labels, batch.teacher_logits, batch.calibration, batch.labelled
+    )
+    assert torch.equal(labels, data[f"{case}_labels"].long())
+    assert_matches(factor, data[f"{case}_factor"])
+    loss = PLOP(name="plop").pseudo_label_loss(batch)
+    assert_matches(loss, data[f"{case}_loss"])
+    assert_matches(gradient(loss, batch.logits), data[f"{case}_grad"])
+
+
+def test_thresholds_are_true_medians_however_often_the_data_repeat():
+    data = golden("plop_thresholds")
+    logits, labels, total = data["logits_old"], data["labels"], int(data["n_total"])
+    uncertainty = pseudo_labels.uncertainty(logits, total)
+    medians = [uncertainty[(labels == 0) & (logits.argmax(1) == c)].median() for c in range(total)]
+    expected = torch.stack(medians).nan_to_num().clamp_min(1e-3)
+    for repeats in data["repeats"].tolist():
+        found = pseudo_labels.uncertainty_thresholds([(logits, labels)] * repeats, total, 0.5)
+        torch.testing.assert_close(found, expected, rtol=0, atol=2e-5)
+
+
+@pytest.mark.parametrize(("name", "method"), [("ft", Finetune), ("mib", MiB), ("plop", PLOP)])
+def test_whole_objectives(name, method):
+    data = golden("objectives")
+    batch = batch_from(data, data["thresholds"])
+    loss = method(name=name).objective(batch)
+    assert_matches(loss, data[name])
+    assert_matches(gradient(loss, batch.logits), data[f"{name}_grad"])
+
+
+def test_singan_pyramid():
+    data = golden("singan_pyramid")
+    for at, (height, width, size) in enumerate(data["height_width_maxsize"].tolist()):
+        sizes = GanSchedule(size=size).sizes(height, width)
+        assert [list(one) for one in sizes] == data[f"singan_sizes_{at}"].tolist()
+
+
+def test_singan_networks():
+    data = golden("singan_nets")
+
+    def stack(net):
+        weights = {"bias": data[f"{net}_conv4_b"]}
+        weights |= {f"kernel{at}": data[f"{net}_conv{at}_w"] for at in range(5)}
+        weights |= {f"gain{at}": data[f"{net}_bn{at}_w"] for at in range(4)}
+        weights |= {f"shift{at}": data[f"{net}_bn{at}_b"] for at in range(4)}
+        return Stack({name: array[None] for name, array in weights.items()}, torch.float64)
+
+    fake = refine(stack("g"), data["prev"], data["noise_amp"] * data["noise"])
+    assert_matches(fake, data["fake"])
+    assert_matches(stack("d")(data["real"]), data["critic_real"])
+    penalty = gradient_penalty(stack("d"), data["real"], fake, data["mix"])
+    assert_matches(penalty[0], data["gradient_penalty"])

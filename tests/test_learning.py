@@ -1,0 +1,144 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.torch import save_file
+
+from fedcss import InputError
+from fedcss.core.labels import IGNORE
+from fedcss.learning import augmentation, distillation
+from fedcss.learning.backbones import create_backbone
+from fedcss.learning.batches import draw_batches
+from fedcss.learning.device import seeded
+from fedcss.learning.encoders import build_encoder
+from fedcss.learning.losses import cross_entropy_map, self_adaptive_noise
+from fedcss.learning.pseudo_labels import confident_labels, relabel_background
+from fedcss.learning.segmenter import Segmenter, random_row, row_name
+from fedcss.method.aggregation import FedAvg
+from fedcss.method.replay.memory import select_sources
+from fedcss.method.segmentation.server import SegmentationServer
+from fedcss.scenario.settings import Data, Model, Settings, Training
+from fedcss.scenario.timeline import Step
+
+RESNET = Model(backbone="test_resnet", pretrained=False, head_width=8)
+TRANSFORMER = Model(backbone="test_vit", pretrained=False, head_width=8)
+
+
+def test_a_class_that_counts_as_background_is_not_pushed_down():
+    logits = torch.zeros(1, 3, 2, 2, requires_grad=True)
+    labels = torch.tensor([[[0, 0], [0, IGNORE]]])
+    cross_entropy_map(logits, labels, torch.tensor([[True, False, True]])).mean().backward()
+    assert (logits.grad[0, 1, 0] > 0).all()
+    assert (logits.grad[0, 2, 0] < 0).all()
+    assert (logits.grad[0, :, 1, 1] == 0).all()
+
+
+def test_san_ce_is_a_random_temperature_that_grows_with_the_step():
+    logits = torch.randn(4, 3, 64, 64, generator=seeded(0))
+    assert torch.equal(self_adaptive_noise(logits, 0, 0.1, 0, seeded(1)), logits)
+    ratio = self_adaptive_noise(logits, 2, 0.1, 0, seeded(1)) / logits
+    torch.testing.assert_close(ratio[:, 0], ratio[:, 2])
+    assert ratio.mean().item() == pytest.approx(1 + 0.798 * 2 * 0.1, abs=0.005)
+
+
+def test_replay_labels_drop_uncertain_pixels():
+    logits = torch.tensor([[0.0, 9.0, 0.0], [0.0, 0.5, 0.0], [9.0, 0.0, 0.0]]).T[None, :, None]
+    assert confident_labels(logits, 0.5).flatten().tolist() == [1, IGNORE, 0]
+
+
+def test_the_teacher_cannot_overrule_a_class_that_is_labelled_again():
+    teacher = torch.tensor([[0.0, 20.0, 0.0], [0.0, 0.0, 20.0]]).T[None, :, None]
+    labelled = torch.tensor([[False, True, False, True]])
+    labels, _ = relabel_background(torch.zeros(1, 1, 2).long(), teacher, torch.ones(4), labelled)
+    assert labels.flatten().tolist() == [0, 2]
+
+
+def test_pod_has_no_gradient_where_the_maps_agree():
+    maps = torch.randn(2, 3, 3, 9, requires_grad=True)
+    distillation.local_pod(maps, maps.detach()).backward()
+    assert (maps.grad == 0).all()
+
+
+def test_sources_are_the_best_images_that_show_the_class():
+    scores = {"a": np.array([10, np.nan, 90, 50]), "b": np.full(4, np.nan)}
+    assert select_sources(scores, 2) == {"a": [2, 3]}
+
+
+@given(st.integers(0, 40), st.integers(0, 40), st.integers(2, 16))
+def test_every_batch_is_full_and_mixes_current_images_with_replay(current, replayed, size):
+    current += not (current or replayed)
+    batches = draw_batches(current, replayed, Training(epochs=1, batch_size=size), None, seeded(0))
+    from_replay = (batches >= current).sum(1)
+    assert batches.shape[1] == size
+    assert (from_replay == from_replay[0]).all()
+    assert (from_replay[0] > 0) == (replayed > 0)
+    assert set(range(current or replayed)) <= set(batches.flatten().tolist())
+    assert batches.max() < current + replayed
+
+
+@given(st.integers(0, 999))
+def test_labels_move_with_their_images(seed):
+    labels = torch.randint(2, (2, 4, 4), generator=seeded(seed)).repeat_interleave(16, 1)
+    labels = labels.repeat_interleave(16, 2).byte()
+    views = augmentation.random_views(2, seeded(seed))
+    images = augmentation.view_images(labels[:, None] * 255, views)
+    agree = (images[:, 0] > 127.5) == augmentation.view_labels(labels, views, 1)
+    assert agree.float().mean() > 0.99
+    assert torch.equal(augmentation.view_labels(labels, augmentation.whole_views(2), 1), labels)
+
+
+@given(st.lists(st.integers(2, 30), min_size=1, max_size=5))
+def test_fedavg_pools_batch_norm_as_if_the_data_were_pooled(counts):
+    held = [torch.randn(n, 3, generator=seeded(at)).double() + at for at, n in enumerate(counts)]
+    uploads = [
+        {
+            "count": torch.tensor(len(one)),
+            "bn.weight": one.mean(0),
+            "bn.running_mean": one.mean(0),
+            "bn.running_var": one.var(0, correction=0),
+        }
+        for one in held
+    ]
+    untouched = {"bn.num_batches_tracked": torch.tensor(0)}
+    merged, pooled = FedAvg(name="fedavg").combine(untouched, uploads), torch.cat(held)
+    torch.testing.assert_close(merged.pop("bn.weight"), pooled.mean(0))
+    torch.testing.assert_close(merged.pop("bn.running_mean"), pooled.mean(0))
+    torch.testing.assert_close(merged.pop("bn.running_var"), pooled.var(0, correction=0))
+    assert merged == untouched
+
+
+@pytest.mark.parametrize("model", [RESNET, TRANSFORMER])
+def test_the_classifier_grows_by_name_and_keeps_the_old_probabilities(model):
+    old = ("background", "a.b/c")
+    weights = Segmenter.first_weights(model, 40, seed=0)
+    weights |= {row_name(name): random_row(8, seed) for seed, name in enumerate(old)}
+    settings = Settings.model_construct(model=model, data=Data(format="", image_size=40))
+    grown = SegmentationServer(settings, balanced=True).grow(weights, Step(1, old, ("x", "y")))
+    images = torch.randint(256, (2, 3, 40, 40), generator=seeded(0))
+    before = Segmenter.holding(weights, model, 40, old)(images).small_logits.softmax(1)
+    after = Segmenter.holding(grown, model, 40, ("y", *old, "x"))(images).small_logits.softmax(1)
+    torch.testing.assert_close(after[:, 2], before[:, 1])
+    torch.testing.assert_close(after[:, 0], before[:, 0] / 3)
+
+
+def test_the_resnet_encoder_is_timms_network_before_its_last_activation():
+    plain = create_backbone(RESNET, 32, load=False, output_stride=16).eval()
+    encoder = build_encoder(RESNET, 32, load=False).eval()
+    encoder.backbone.load_state_dict(plain.state_dict())
+    images = torch.randint(256, (2, 3, 32, 32), generator=seeded(0))
+    last = encoder(images)[-1]
+    assert last.min() < 0
+    torch.testing.assert_close(last.relu(), plain.forward_features(encoder.normalise(images)))
+
+
+def test_a_weights_file_loads_whole_or_not_at_all(tmp_path):
+    path = tmp_path / "weights.safetensors"
+    model = Model(backbone=str(path), architecture="test_resnet")
+    weights = create_backbone(RESNET, 32, load=False).state_dict()
+    save_file(weights | {"fc.bias": torch.zeros(153)}, path)
+    torch.testing.assert_close(create_backbone(model, 32, load=True).state_dict(), weights)
+    del weights["layer2.0.conv1.weight"]
+    save_file(weights, path)
+    with pytest.raises(InputError, match=r"weights\.safetensors.*layer2\.0\.conv1\.weight"):
+        create_backbone(model, 32, load=True)

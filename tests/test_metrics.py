@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+
+from fedcss.metrics.confusion import confusion_matrix
+from fedcss.metrics.history import score_history
+from fedcss.scenario.timeline import Step
+
+
+def scores(task, steps, *confusions):
+    history = score_history(task, steps, [np.array(one) for one in confusions])
+    return {score[:3]: score.value for score in history}
+
+
+def test_no_answer_has_a_column_of_its_own():
+    counted = confusion_matrix(np.array([0, 1, 1, 1]), np.array([0, 0, 1, -1]), 2)
+    assert counted.tolist() == [[1, 0, 0], [1, 1, 1]]
+
+
+def test_segmentation_scores_of_a_worked_case():
+    steps = [Step(0, (), ("background", "a", "absent"))]
+    found = scores("segmentation", steps, [[6, 1, 1, 0], [1, 3, 0, 0], [0, 0, 0, 0]])
+    assert found == pytest.approx(
+        {
+            (0, "background", "iou"): 100 * 6 / 9,
+            (0, "background", "dice"): 80,
+            (0, "a", "iou"): 60,
+            (0, "a", "dice"): 75,
+            (0, "all", "miou"): (100 * 6 / 9 + 60) / 2,
+            (0, "all", "miou_foreground"): 60,
+            (0, "new", "miou"): 60,
+        }
+    )
+
+
+def test_forgetting_counts_from_the_best_earlier_step():
+    steps = [Step(0, (), ("a",)), Step(1, ("a",), ("b",)), Step(2, ("a", "b"), ("c",))]
+    found = scores(
+        "classification",
+        steps,
+        [[5, 5]],
+        [[8, 2, 0], [6, 4, 0]],
+        [[2, 0, 8, 0], [0, 5, 5, 0], [0, 0, 0, 20]],
+    )
+    assert found[1, "a", "forgetting"] == pytest.approx(50 - 80)
+    assert found[2, "a", "forgetting"] == pytest.approx(80 - 20)
+    assert found[2, "old", "forgetting"] == pytest.approx((60 - 10) / 2)
+    assert found[2, "old", "mean_class_recall"] == pytest.approx(35)
+    assert found[2, "all", "mean_class_recall"] == pytest.approx(70 / 3)
+    assert found[2, "all", "accuracy"] == pytest.approx(17.5)
+    assert (2, "c", "forgetting") not in found
