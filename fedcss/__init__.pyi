@@ -1,5 +1,6 @@
 from .api import BatchError as BatchError
 from .api import check as check
+from .api import deploy as deploy
 from .api import load_scenario as load_scenario
 from .api import offers as offers
 from .api import run as run

@@ -10,6 +10,7 @@ from fedcss.engine.events import Note
 from fedcss.engine.plan import Plan
 from fedcss.experiment import lookup
 from fedcss.experiment.batch import Backend, run_batch
+from fedcss.experiment.bundle import write_bundle
 from fedcss.experiment.planning import Reference, plan_runs
 from fedcss.experiment.series import complete_series
 from fedcss.report.batch import check_results_file, write_results
@@ -42,10 +43,7 @@ class Offer:
 
 def load_scenario(scenario: str | Path, overrides: Mapping[str, Any] | None = None) -> Scenario:
     """Read and check a file or shipped name that describes one run."""
-    first, *others = check(scenario, overrides)
-    if others:
-        raise InputError(f"{scenario}: describes {len(others) + 1} runs; pass it to run or check")
-    return first.scenario
+    return _only(scenario, check(scenario, overrides)).scenario
 
 
 def check(scenarios: Scenarios, overrides: Mapping[str, Any] | None = None) -> list[Plan]:
@@ -67,7 +65,9 @@ def run(
     Raises an InputError for bad input, and a BatchError if a run fails for another reason.
     """
     out = Path(out).expanduser()
-    plans = plan_runs(_several(scenarios), overrides or {}, local=not ray_address)
+    plans = plan_runs(
+        _several(scenarios), overrides or {}, where="cluster" if ray_address else "local"
+    )
     check_results_file(out)
     with progress_display(len(plans), quiet=not progress) as notify:
         for plan in plans:
@@ -87,9 +87,23 @@ def run(
     return results
 
 
+def deploy(
+    scenario: str | Path, out: str | Path, overrides: Mapping[str, Any] | None = None
+) -> None:
+    """Write a Flower app that runs a scenario on a real SuperLink. No data is needed here."""
+    plans = plan_runs([scenario], overrides or {}, where="deployed")
+    write_bundle(_only(scenario, plans), Path(out))
+
+
 def offers() -> list[Offer]:
-    """The shipped scenarios, and the strategies, data formats and other parts that they can name."""
+    """The shipped scenarios, and all that a scenario can pick by name."""
     return [Offer(*row) for row in lookup.descriptions()]
+
+
+def _only(scenario: str | Path, plans: list[Plan]) -> Plan:
+    if len(plans) > 1:
+        raise InputError(f"{scenario}: describes {len(plans)} runs, where one is needed")
+    return plans[0]
 
 
 def _several(scenarios: Scenarios) -> Iterable[Reference]:

@@ -82,6 +82,21 @@ def check(scenarios: Scenarios, assignments: Assignments = None) -> None:
             console.print(f"  {plan.scenario.name}", soft_wrap=True)
 
 
+@app.command()
+def deploy(
+    scenario: Annotated[str, typer.Argument(help="A file or a shipped name.")],
+    out: Annotated[Path, typer.Option(help="A new folder for the app.")],
+    assignments: Assignments = None,
+) -> None:
+    """Write a Flower app that runs a scenario on a real SuperLink with SuperNodes."""
+    with _exit_status():
+        from fedcss import api
+        from fedcss.scenario.document import parse_assignments
+
+        api.deploy(scenario, out, parse_assignments(assignments or []))
+        console.print(f"Wrote {out}. Start it with: flwr run {out} CONNECTION", soft_wrap=True)
+
+
 @app.command("list")
 def list_offers() -> None:
     """List the shipped scenarios, strategies and data formats."""

@@ -17,7 +17,21 @@ sites:                    # by file prefix, which seems to mark the source hospi
   NAF+F: {select: {source: [NAF, F]}, arrivals: *three-one}
 model: {backbone: vit_small_patch14_dinov2.lvd142m, head_width: 128}
 strategy:
-  name: mib
-  replay: {generator: singan, preset: tiny, size: 112, per_class: 4, sources_per_class: 4}
+  name: plop
+  pod: 0                  # pseudo-labels alone, all of them accepted
+  quantile: 1
+  replay:
+    generator: singan
+    preset: tiny
+    size: 160
+    guide: 100            # two cores cannot learn fine detail, so samples start from the source at this size
+    per_class: 6
+    sources_per_class: 6
   loss: san_ce
-training: {rounds: 20, updates: 10, learning_rate: 0.001, encoder_rate_factor: 0, loss_stride: 7, views: 3}
+training:
+  rounds: 20
+  updates: 10
+  learning_rate: 0.003
+  encoder_rate_factor: 0
+  views: 3
+  loss_stride: 7

@@ -17,7 +17,9 @@ sites:                    # by file prefix, which seems to mark the source hospi
   NAF+F: {select: {source: [NAF, F]}, arrivals: *three-one}
 model: {backbone: vit_small_patch14_dinov2.lvd142m}
 strategy:
-  name: mib
-  replay: {generator: singan, preset: fast, per_class: 8, sources_per_class: 4}
+  name: plop
+  pod: 0                  # pseudo-labels alone, all of them accepted
+  quantile: 1
+  replay: {generator: singan, preset: fast, size: 168, per_class: 8, sources_per_class: 4}
   loss: san_ce
-training: {rounds: 20, updates: 10, loss_stride: 4}
+training: {rounds: 15, updates: 10, loss_stride: 4}

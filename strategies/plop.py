@@ -1,4 +1,4 @@
-"""PLOP: Learning without Forgetting for Continual Semantic Segmentation (Douillard et al., 2021)."""
+"""PLOP: pseudo-labels and local POD (Douillard et al., CVPR 2021)."""
 
 import math
 from collections.abc import Iterable

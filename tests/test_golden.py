@@ -130,7 +130,7 @@ def test_thresholds_are_true_medians_however_often_the_data_repeat():
     expected = torch.stack(medians).nan_to_num().clamp_min(1e-3)
     for repeats in data["repeats"].tolist():
         found = pseudo_labels.uncertainty_thresholds([(logits, labels)] * repeats, total, 0.5)
-        torch.testing.assert_close(found, expected, rtol=0, atol=2e-5)
+        torch.testing.assert_close(found.double(), expected, rtol=0, atol=2e-5)
 
 
 @pytest.mark.parametrize(("name", "method"), [("ft", Finetune), ("mib", MiB), ("plop", PLOP)])

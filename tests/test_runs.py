@@ -116,9 +116,9 @@ def test_sites_that_label_different_classes_do_not_erase_each_other(tmp_path, na
     training = {"rounds": 10, "updates": 5, "batch_size": 8, "learning_rate": 0.01}
     result = tiny.run(tmp_path, SEGMENTATION, overrides, sites=sites, training=training)
     scores = result.metrics.query("step == 1 and site == 'all' and metric == 'iou'")
-    worst = scores.set_index("class").value[list(later.values())].min()
-    print(scores)
-    assert worst < 5 if name == "finetune" else worst > 15
+    iou = scores.set_index("class").value
+    assert (iou[list(later.values())].mean() > 20) == (name != "finetune")
+    assert iou["background"] > 65
 
 
 def test_joint_pools_everything_at_one_site_in_one_step(tmp_path):

@@ -65,7 +65,7 @@ def test_a_bad_scenario_exits_2_with_all_its_errors_before_anything_is_written(t
         ({"sites": {"count": 3, "protocol": "x"}}, "sites.protocol"),
         ({"sites": {}}, "sites: "),
         ({"training.learning_rate": float("nan")}, "learning_rate: Input should be a finite"),
-        ({"resources.gpus_per_site": 4}, "resources.gpus_per_site: asks for 4"),
+        ({"resources.gpus_per_site": 1}, "resources.gpus_per_site: asks for 1, but"),
         ({"model": {"backbone": "resnet51"}}, "unknown timm model 'resnet51'; did you mean"),
         ({"model": {"backbone": "vgg19"}}, "segmentation needs one of timm's ResNets"),
         ({"model": {"backbone": "a.pth", "architecture": "resnet18"}}, "there is no file"),
@@ -149,3 +149,9 @@ def test_quick_commands_import_nothing_heavy(arguments):
     imported = {row.rpartition("|")[2].strip() for row in ended.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "ray", "flwr", "pandas", "timm"}
+
+
+def test_an_override_of_a_whole_group_keeps_a_swept_key_inside_it(tmp_path):
+    path = tiny.write(tmp_path, SEGMENTATION, sweep={"strategy.replay.per_class": [1, 2]})
+    plans = fedcss.check(path, {"strategy.replay": {"generator": "exemplars"}})
+    assert [plan.scenario.strategy.replay.per_class for plan in plans] == [1, 2]

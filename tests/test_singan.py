@@ -69,7 +69,7 @@ def test_the_tiny_preset_learns_its_image_and_varies_it():
         return (one - other).square().mean().sqrt().item()
 
     assert distance(fitted.sample(0, start_level=1), source) < 0.3 * source.std()
-    assert 0 < distance(fitted.sample(0, 1), fitted.sample(1, 1))
+    assert distance(fitted.sample(0, 1), fitted.sample(1, 1)) > 0
     assert distance(fitted.sample(0, 1), source) < distance(fitted.sample(0, 0), source)
 
 
@@ -88,3 +88,10 @@ def test_either_convolution_can_stand_in_for_the_other(monkeypatch, transposed):
     ours = partial(layers.convolve, groups=2, transposed=transposed)
     torch.testing.assert_close(ours(maps, kernel), stock(maps, kernel, groups=2))
     assert torch.autograd.gradcheck(ours, (maps, kernel))
+
+
+def test_a_guide_replaces_the_coarse_levels_by_the_picture():
+    guided = Bank(pictures(2), [0, 1], replace(SHORT, guide=30), torch.float64).fit()
+    assert ["amplitude" in level for level in guided.levels] == [False, False, True, True]
+    assert torch.equal(guided.reconstruction(1), resize(guided.pictures, guided.sizes[1]))
+    assert not torch.equal(guided.sample(0), guided.sample(1))

@@ -85,7 +85,7 @@ def _claims(items: Sequence[Item], sites: Mapping[str, Site]) -> dict[tuple[str,
     alike = defaultdict(list)
     for item in items:
         alike[tuple(item.columns[column] for column in columns)].append(item)
-    claims = defaultdict(list)
+    claims: dict[tuple[str, ...], list[Item]] = defaultdict(list)
     for members in alike.values():
         row = members[0].columns
         claimants = tuple(

@@ -22,7 +22,7 @@ def read_table(path: Path, required: Collection[str]) -> dict[int, dict[str, str
         raise InputError(f"{path}: {error.strerror}") from None
     for separator in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)  # noqa: B023
+        rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
         try:
             for _, cells in rows:
                 header = [cell.lower() for cell in cells]

@@ -39,7 +39,7 @@ class Gate:
 
     def send(self, requests: Sequence[Request], model: Arrays) -> list[Message]:
         """At the server: record the model that goes out with some requests."""
-        messages = []
+        messages: list[Message] = []
         for request in (request for request in requests if request.download):
             if not messages:
                 kind = MODEL_TO_SCORE if request.action == "evaluate" else self.strategy.download

@@ -4,8 +4,6 @@ import shutil
 from contextlib import suppress
 from typing import Any
 
-import yaml
-
 from fedcss.core.errors import RunError
 from fedcss.engine import results
 from fedcss.engine.events import Note, Notify, Progress
@@ -21,6 +19,7 @@ from fedcss.store.run_folder import RunFolder
 def begin_run(plan: Plan, folder: RunFolder) -> dict[str, Any]:
     """Claim a folder for a plan, and return its summary so far."""
     scenario = plan.scenario
+    withheld = [{"step": s, "site": at, "class": c} for s, at, c in plan.withheld()]
     with within(scenario.resources):
         summary = {
             "status": "incomplete",
@@ -28,13 +27,12 @@ def begin_run(plan: Plan, folder: RunFolder) -> dict[str, Any]:
             "task": scenario.task,
             "strategy": scenario.strategy.name,
             "classes": plan.steps[-1].classes,
-            "withheld": [{"step": s, "site": at, "class": c} for s, at, c in plan.withheld()],
+            "withheld": withheld if plan.holdings else None,  # A real server cannot know.
             "data_digest": plan.data_digest,
             **results.environment(),
         }
     folder.write_summary(summary)
-    text = yaml.safe_dump(scenario.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
-    write_text(folder.scenario, text, private=False)
+    write_text(folder.scenario, scenario.to_yaml(), private=False)
     return summary
 
 

@@ -86,9 +86,7 @@ def _run_on_ray(jobs: Sequence[Job], address: str | None, notify: Notify) -> Non
         attempts += 1
         batch = RayBatch(list(left.values()), address)
         try:
-            with closing(
-                isolated(batch, partial(offline_environment, local=not address))
-            ) as events:
+            with closing(isolated(batch, partial(offline_environment, address=address))) as events:
                 while left:
                     if isinstance(event := next(events), WorkerLostError):
                         raise event

@@ -26,8 +26,8 @@ DATA_FORMATS: dict[str, type[Source]] = {
     "ham10000": HAM10000,
     "synthetic": Synthetic,
 }
-AGGREGATORS = {"fedavg": FedAvg}
-GENERATORS = {"singan": SinGAN, "exemplars": Exemplars}
+AGGREGATORS: dict[str, type[Options]] = {"fedavg": FedAvg}
+GENERATORS: dict[str, type[Options]] = {"singan": SinGAN, "exemplars": Exemplars}
 
 
 @cache

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import ValidationError
 
@@ -28,13 +28,15 @@ POOLED_SITE = "pooled"
 MOST_LISTED = 40
 
 Reference = str | Path | Scenario
+Where = Literal["local", "cluster", "deployed"]
+"""Only a local run is checked against this machine, and a deployed one has no data here."""
 
 
 def plan_runs(
-    references: Iterable[Reference], overrides: Mapping[str, Any], *, local: bool = True
+    references: Iterable[Reference], overrides: Mapping[str, Any], *, where: Where = "local"
 ) -> list[Plan]:
     """One plan for each run, or an InputError that lists all that is wrong with any of them."""
-    planner = Planner(local)
+    planner = Planner(where)
     plans: dict[str, Plan] = {}
     problems: list[str] = []
     for draft in _drafts(references, overrides, problems):
@@ -77,7 +79,7 @@ def _drafts(
 class Planner:
     """Reads each catalogue, and makes each partition, once for a whole batch."""
 
-    local: bool
+    where: Where
     catalogues: dict[str, list[Item]] = field(default_factory=dict)
     partitions: dict[str, dict[str, Holdings]] = field(default_factory=dict)
 
@@ -97,7 +99,11 @@ class Planner:
         sites = sites_of(scenario)
         known = source_of(scenario).class_names(scenario.task)
         problems += timeline_problems(sites, scenario.task, known)
-        if self.local:
+        if self.where == "deployed":
+            if strategy_of(scenario).pooled:
+                problems.append((("strategy", "name"), "real sites cannot pool their images"))
+            return None if problems else make_plan(scenario, sites, {})
+        if self.where == "local":
             problems += _resource_problems(scenario.resources)
         if scenario.model.pretrained:  # Otherwise nothing here needs torch, and `check` is quick.
             try:

@@ -3,8 +3,8 @@ from .distillation import fold_logits as fold_logits
 from .distillation import local_pod as local_pod
 from .distillation import unbiased_distillation as unbiased_distillation
 from .losses import cross_entropy_map as cross_entropy_map
-from .pseudo_labels import relabel_background as relabel_background
-from .pseudo_labels import uncertainty_thresholds as uncertainty_thresholds
 from .mixtures import fit_releasable_mixtures as fit_releasable_mixtures
 from .mixtures import log_likelihood as log_likelihood
 from .mixtures import pool_mixtures as pool_mixtures
+from .pseudo_labels import relabel_background as relabel_background
+from .pseudo_labels import uncertainty_thresholds as uncertainty_thresholds

@@ -2,7 +2,6 @@
 
 import math
 
-
 import torch
 from torch import Tensor
 
@@ -23,7 +22,7 @@ def fold_logits(logits: Tensor, old: int) -> Tensor:
 
 
 def local_pod(maps: Tensor, teacher_maps: Tensor) -> Tensor:
-    """PLOP's distance: between the row and column means of squared maps, in cells of three sizes."""
+    """PLOP's distance between row and column means of squared maps, in cells of three sizes."""
     dtype = torch.promote_types(maps.dtype, torch.float32)
     difference = maps.to(dtype).square() - teacher_maps.to(dtype).square()
     height, width = difference.shape[2:]
@@ -33,8 +32,7 @@ def local_pod(maps: Tensor, teacher_maps: Tensor) -> Tensor:
         corner = difference[..., : rows * scale, : columns * scale]
         cells = corner.unflatten(3, (scale, columns)).unflatten(2, (scale, rows))
         means += [cells.mean(5).flatten(1), cells.mean(3).flatten(1)]
-    distances: Tensor = torch.linalg.vector_norm(torch.cat(means, 1), dim=1)
-    return distances.mean()
+    return torch.linalg.vector_norm(torch.cat(means, 1), dim=1).mean()
 
 
 def balanced_start(background: Tensor, new: int) -> Tensor:

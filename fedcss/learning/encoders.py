@@ -76,10 +76,9 @@ class TransformerEncoder(Encoder):
         if images.shape[-1] != side:  # A remainder of less than a patch would go unseen.
             images = F.interpolate(images, side, mode="bilinear")
         blocks = sorted({max(0, depth * quarter // 4 - 1) for quarter in (1, 2, 3, 4)})
-        maps: list[Tensor] = self.backbone.forward_intermediates(
+        return self.backbone.forward_intermediates(
             images, indices=blocks, norm=True, intermediates_only=True
         )
-        return maps
 
     def build_head(self, model: Model) -> nn.Module:
         return LightHead(self.backbone.num_features, model.head_width)

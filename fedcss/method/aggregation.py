@@ -1,6 +1,7 @@
 """Ways to join the weights that sites send."""
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Iterable
 from typing import Literal
 
@@ -22,26 +23,27 @@ class FedAvg(Aggregator):
     weighting: Literal["images", "uniform"] = "images"
 
     def combine(self, model: Arrays, uploads: Iterable[Arrays]) -> Arrays:
-        """Keeps a running mean, so that one upload is in memory at a time."""
-        mean: Arrays = {}
-        total = 0
+        """Keeps running means, so that one upload is in memory at a time."""
+        means: Arrays = {}
+        totals: Counter[str] = Counter()
         for upload in uploads:
             weight = int(upload["count"]) if self.weighting == "images" else 1
-            total += weight
             arrays = {name: array for name, array in upload.items() if name != "count"}
-            mean = _blend(mean, arrays, weight / total) if mean else arrays
-        return model | mean
+            totals.update(dict.fromkeys(arrays, weight))
+            shares = {name: weight / totals[name] for name in arrays if name in means}
+            spreads = _spreads(means, arrays, shares)
+            for name, share in shares.items():
+                means[name].lerp_(arrays[name], share)
+            for name, spread in spreads.items():
+                means[name].add_(spread)
+            means = arrays | means
+        return model | means
 
 
-def _blend(mean: Arrays, arrays: Arrays, share: float) -> Arrays:
-    """Move `mean` toward `arrays`. A variance also gains the spread between the two means."""
-    between = {
-        name.removesuffix("mean") + "var": share * (1 - share) * (array - mean[name]).square()
-        for name, array in arrays.items()
+def _spreads(means: Arrays, arrays: Arrays, shares: dict[str, float]) -> Arrays:
+    """What each BatchNorm variance gains from the distance between the two means."""
+    return {
+        name.removesuffix("mean") + "var": share * (1 - share) * (arrays[name] - means[name]) ** 2
+        for name, share in shares.items()
         if name.endswith(".running_mean")
     }
-    for name, array in mean.items():
-        array.lerp_(arrays[name], share)
-        if name in between:
-            array.add_(between[name])
-    return mean

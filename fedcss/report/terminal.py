@@ -3,7 +3,6 @@
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-
 from typing import Any
 
 from rich import box

@@ -1,84 +1,114 @@
-"""Sites as a Flower ClientApp, and the server's way to them through a Flower Grid."""
+"""The ClientApp, the ServerApp and the transports between them.
 
+In a simulation a message refers to files that both sides can open. Between real machines the
+same files travel inside the message.
+"""
+
+import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
 
-from flwr.app import ConfigRecord, Context, Message, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
-from flwr.serverapp import Grid
+from flwr.serverapp import Grid, ServerApp
 from pydantic import TypeAdapter
 
-from fedcss.engine.messages import Answer, Reply, Request, WorkerLostError
+from fedcss.core.errors import RunError
+from fedcss.engine.messages import Answer, Reply, Request, Transport, WorkerLostError
+from fedcss.store.files import atomic
 
-POLL_SECONDS = 0.005
 LIFETIME_SECONDS = 365 * 24 * 3600.0
 """Flower's default would drop a message after twelve hours, which a bank of SinGANs can take."""
+
+Config = Mapping[str, Any]
+T = TypeVar("T")
 
 _REQUEST, _REPLY = TypeAdapter(Request), TypeAdapter(Reply)
 
 
-def pack(**values: Any) -> RecordDict:
-    return RecordDict({"fedcss": ConfigRecord(values)})
-
-
-def unpack(message: Message) -> Any:
-    return message.content.config_records["fedcss"]
-
-
-def client_app(answer: Answer) -> ClientApp:
-    """Node n is the n-th site of whichever run a request belongs to."""
+def client_app(answer_at: Callable[[Config], Answer]) -> ClientApp:
+    """A real node names its `site` in its configuration. A simulated one serves any site."""
     app = ClientApp()
+
+    @app.query()
+    def introduce(message: Message, context: Context) -> Message:
+        return Message(_pack(str(context.node_config.get("site", ""))), reply_to=message)
 
     @app.train()
     def serve(message: Message, context: Context) -> Message:
-        reply = answer(_REQUEST.validate_json(unpack(message)["request"]))
-        return Message(pack(reply=_REPLY.dump_json(reply)), reply_to=message)
+        request, answer = _REQUEST.validate_json(_text(message)), answer_at(context.node_config)
+        if "site" not in context.node_config:
+            return Message(_pack(_REPLY.dump_json(answer(request))), reply_to=message)
+        with tempfile.TemporaryDirectory() as spool:
+            download, upload = _save_file(message, Path(spool, "download")), Path(spool, "upload")
+            reply = answer(replace(request, download=download, upload=upload))
+            content = _pack(_REPLY.dump_json(reply), upload if reply.kind else None)
+        return Message(content, reply_to=message)
+
+    return app
+
+
+def server_app(
+    connect: Callable[[Grid], Transport], main: Callable[[Transport, Config], None]
+) -> ServerApp:
+    """`main` gets the way to the sites, and the run's configuration."""
+    app = ServerApp()
+
+    @app.main()
+    def serve(grid: Grid, context: Context) -> None:
+        main(connect(grid), context.run_config)
 
     return app
 
 
 class GridTransport:
-    """Sends references to files, which the server and the sites must all be able to open."""
+    """To simulated nodes: the n-th node stands in for the n-th site of every run."""
 
     backend = "ray"
+    poll_seconds = 0.005
 
-    def __init__(self, grid: Grid, nodes: Sequence[int], place: str) -> None:
+    def __init__(self, grid: Grid, place: str, sites: int) -> None:
         self.grid = grid
-        self.nodes = nodes
         self.place = place
         self.lock = threading.Lock()
+        while len(nodes := sorted(grid.get_node_ids())) < sites:
+            time.sleep(self.poll_seconds)
+        self.nodes = nodes
 
     def exchange(self, requests: Sequence[Request]) -> list[Reply]:
-        contents = [(self.nodes[request.seat], self.encode(request)) for request in requests]
-        replies = self.send(contents, "train", lambda at, reply: self.decode(requests[at], reply))
-        return list(replies)
+        contents = [(self.nodes[request.seat], self._encode(request)) for request in requests]
+        return self._send(contents, "train", lambda at, reply: self._decode(requests[at], reply))
 
-    def encode(self, request: Request) -> RecordDict:
-        return pack(request=_REQUEST.dump_json(request))
+    def _encode(self, request: Request) -> RecordDict:
+        return _pack(_REQUEST.dump_json(request))
 
-    def decode(self, request: Request, message: Message) -> Reply:
-        return _REPLY.validate_json(unpack(message)["reply"]).or_raise(request)
+    def _decode(self, request: Request, message: Message) -> Reply:
+        reply = _REPLY.validate_json(_text(message)).or_raise(request)
+        _save_file(message, request.upload)
+        return reply
 
-    def send(
+    def _send(
         self,
         contents: Sequence[tuple[int, RecordDict]],
         kind: str,
-        read: Callable[[int, Message], Any],
-    ) -> list[Any]:
+        read: Callable[[int, Message], T],
+    ) -> list[T]:
         """Wait for every node's reply. Each is `read` as it comes, so a failure shows at once."""
         messages = [
             Message(content, node, kind, ttl=LIFETIME_SECONDS) for node, content in contents
         ]
         with self.lock:
             sent = list(self.grid.push_messages(messages)) if messages else []
-        if len(sent) < len(messages):
+        if len(sent) < len(messages) or not all(sent):
             raise WorkerLostError("Flower no longer knows one of the sites")
         waiting = {message_id: at for at, message_id in enumerate(sent)}
         results = {}
         while waiting:
-            time.sleep(POLL_SECONDS * (1 + len(waiting) / 4))
+            time.sleep(max(self.poll_seconds, len(waiting) / 1000))
             with self.lock:
                 replies = list(self.grid.pull_messages(list(waiting)))
             for reply in replies:
@@ -89,7 +119,43 @@ class GridTransport:
         return [results[at] for at in range(len(sent))]
 
 
-def wait_for_nodes(grid: Grid, count: int) -> list[int]:
-    while len(nodes := sorted(grid.get_node_ids())) < count:
-        time.sleep(POLL_SECONDS)
-    return nodes
+class InlineTransport(GridTransport):
+    """To real SuperNodes. It waits until each site has one."""
+
+    backend = "superlink"
+    poll_seconds = 0.25
+
+    def __init__(self, grid: Grid, sites: Sequence[str]) -> None:
+        super().__init__(grid, "superlink", len(sites))
+        names: dict[int, str] = {}
+        while not set(sites) <= set(names.values()):
+            time.sleep(self.poll_seconds)
+            new = [(node, _pack("")) for node in grid.get_node_ids() if node not in names]
+            answers = self._send(new, "query", lambda _, reply: _text(reply))
+            names |= {node: name for (node, _), name in zip(new, answers, strict=True)}
+        if twice := [site for site in sites if list(names.values()).count(site) > 1]:
+            raise RunError(f"several SuperNodes claim to be the site '{twice[0]}'")
+        self.nodes = [node for site in sites for node, name in names.items() if name == site]
+
+    def _encode(self, request: Request) -> RecordDict:
+        return _pack(_REQUEST.dump_json(request), request.download)
+
+
+def _pack(text: str | bytes, file: Path | None = None) -> RecordDict:
+    content = RecordDict({"fedcss": ConfigRecord({"text": text})})
+    if file:
+        data = file.read_bytes()
+        content["file"] = ArrayRecord({"bytes": Array("uint8", (len(data),), "safetensors", data)})
+    return content
+
+
+def _text(message: Message) -> Any:
+    return message.content.config_records["fedcss"]["text"]
+
+
+def _save_file(message: Message, path: Path) -> Path | None:
+    if "file" not in message.content:
+        return None
+    with atomic(path) as partial:
+        partial.write_bytes(message.content.array_records["file"]["bytes"].data)
+    return path

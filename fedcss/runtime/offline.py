@@ -16,19 +16,16 @@ RAY_OFFLINE = {
 }
 
 
-def offline_environment(scratch: Path, *, local: bool) -> dict[str, str]:
-    """For the process that will import Flower and Ray."""
+def offline_environment(scratch: Path, address: str | None = None) -> dict[str, str]:
+    """For a process that will start Ray, or attach to the cluster at `address`."""
     environment = FLOWER_OFFLINE | RAY_OFFLINE | {"FLWR_HOME": str(scratch / "flower")}
-    if local:
-        environment |= {
-            # Without this, Ray finds its address by a socket aimed outside, and listens there.
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            # Loopback is open to every user of the machine.
-            "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": secrets.token_hex(32),
-            "PYTHONUSERBASE": site.getuserbase(),
-        }
-    return environment
+    if address is None or address.startswith(("127.", "localhost:")):
+        # Without this, Ray finds its address by a socket aimed outside, and listens there.
+        environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    if address is None:
+        # Loopback is open to every user of the machine.
+        environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    return environment | {"PYTHONUSERBASE": site.getuserbase()}
 
 
 def quiet_home(scratch: Path) -> Path:

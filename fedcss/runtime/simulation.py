@@ -1,6 +1,5 @@
 """Flower's simulation on Ray. Import this only in a process that has the offline environment."""
 
-import math
 import os
 import shutil
 import tempfile
@@ -10,8 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from flwr.app import Context
-from flwr.serverapp import Grid, ServerApp
 from flwr.simulation import run_simulation
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -19,11 +16,11 @@ from fedcss.core.errors import InputError
 from fedcss.core.machine import cpu_count, gpu_count
 from fedcss.core.seeds import digest
 from fedcss.engine.messages import Answer, Transport
-from fedcss.runtime.flower import GridTransport, client_app, wait_for_nodes
+from fedcss.runtime.flower import GridTransport, client_app, server_app
 from fedcss.runtime.offline import quiet_home
+from fedcss.runtime.resources import worker_resources
 from fedcss.scenario.settings import Resources
 
-SITES_PER_GPU = 4
 OBJECT_STORE_BYTES = 100 * 2**20
 """Only references pass through it."""
 
@@ -81,31 +78,10 @@ def simulate(
     offers = [node["Resources"] for node in _nodes()]
     claim, workers = worker_resources(offers, resources)
     place = "local" if local else digest(sorted(node["NodeID"] for node in _nodes()))
-    server = ServerApp()
-
-    @server.main()
-    def serve(grid: Grid, context: Context) -> None:
-        main(GridTransport(grid, wait_for_nodes(grid, sites), place), workers)
-
-    run_simulation(server, client_app(answer), sites, backend_config={"client_resources": claim})
-
-
-def worker_resources(
-    offers: list[dict[str, float]], resources: Resources
-) -> tuple[dict[str, Any], int]:
-    """What each worker claims, and how many then fit on nodes with these CPUs and GPUs.
-
-    Ray fills one GPU before it uses the next, so the default share is large enough to reach all.
-    """
-    cpus, gpus = resources.cpus_per_site or 1, resources.gpus_per_site
-    room = [(int(offer.get("CPU", 0)) // cpus, offer.get("GPU", 0)) for offer in offers]
-    if gpus is None:
-        per_gpu = [min(SITES_PER_GPU, slots // count) for slots, count in room if count and slots]
-        gpus = math.floor(1e4 / max(1, min(per_gpu))) / 1e4 if per_gpu else 0
-    workers = sum(min(slots, int(count / gpus)) if gpus else slots for slots, count in room)
-    if not workers:
-        raise InputError(f"resources: no Ray node has {cpus} CPUs and {gpus:g} GPUs for a site")
-    return {"num_cpus": cpus, "num_gpus": gpus}, workers
+    server = server_app(
+        lambda grid: GridTransport(grid, place, sites), lambda way, _: main(way, workers)
+    )
+    run_simulation(server, client_app(lambda _: answer), sites, "ray", {"client_resources": claim})
 
 
 def _nodes() -> list[dict[str, Any]]:

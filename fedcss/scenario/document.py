@@ -82,9 +82,9 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def with_values(document: Document, values: Mapping[str, Any]) -> Document:
-    """A copy of the document with each dotted key set. A number indexes a list."""
+    """A copy with each dotted key set, outer keys first. A number indexes a list."""
     changed = copy.deepcopy(document)
-    for dotted, value in values.items():
+    for dotted, value in sorted(values.items(), key=lambda item: item[0].count(".")):
         *parents, last = dotted.split(".")
         node: Any = changed
         for key in parents:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
+import yaml
 from pydantic import (
     BeforeValidator,
     Field,
@@ -82,3 +83,7 @@ class Scenario(Settings):
 
     retain: bool = False
     sites: Annotated[dict[Name, Site] | Population, BeforeValidator(_either_form)]
+
+    def to_yaml(self) -> str:
+        """Every key with its value, defaults included."""
+        return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)

@@ -102,6 +102,6 @@ def _check_agreement(pictures: Tensor) -> None:
 
 def _finished(work: Callable[[], object]) -> float:
     """Seconds, including those that the GPU needs to catch up."""
-    wait = torch.cuda.synchronize if device().type == "cuda" else lambda: None
+    wait: Callable[[], None] = torch.cuda.synchronize if device().type == "cuda" else lambda: None
     wait()
     return seconds(lambda: (work(), wait()))

@@ -45,6 +45,11 @@ class Bank:
     def sizes(self) -> list[Size]:
         return self.schedule.sizes(*self.pictures.shape[2:])
 
+    @property
+    def first_learnt(self) -> int:
+        """The coarsest level that has a generator. The finest always has one."""
+        return sum(max(size) <= self.schedule.guide for size in self.sizes[:-1])
+
     def with_level(self, level: Level) -> "Bank":
         level = {name: array.to(self.pictures.device) for name, array in level.items()}
         return replace(self, levels=(*self.levels, level))
@@ -57,6 +62,8 @@ class Bank:
         return bank
 
     def fit_next_level(self) -> Level:
+        if len(self.levels) < self.first_learnt:
+            return {"reconstruction": resize(self.pictures, self.sizes[len(self.levels)])}
         parts = []
         for part in self.parts(len(self.levels)):
             training = LevelTraining(part)
@@ -86,13 +93,14 @@ class Bank:
 
     def painter(self, start_level: int = 0) -> Callable[[Sequence[Tensor]], Tensor]:
         """A function from a noise map for each finished level to the last level's pictures."""
-        generators = [Stack(_weights(level, "generator"), self.dtype) for level in self.levels]
+        start = max(start_level, self.first_learnt)
+        generators = [Stack(_weights(one, "generator"), self.dtype) for one in self.levels[start:]]
 
         def paint(noise: Sequence[Tensor]) -> Tensor:
-            pictures = self.reconstruction(start_level - 1)
-            for at in range(start_level, len(self.levels)):
+            pictures = self.reconstruction(start - 1)
+            for at, generator in enumerate(generators, start):
                 coarse = resize(pictures, self.sizes[at])
-                pictures = refine(generators[at], coarse, self.levels[at]["amplitude"] * noise[at])
+                pictures = refine(generator, coarse, self.levels[at]["amplitude"] * noise[at])
             return pictures
 
         return paint
@@ -211,7 +219,7 @@ class LevelTraining:
     def _start(self, network: str, outputs: int) -> Arrays:
         """The level below's weights if it is as wide, or else random ones."""
         bank, width = self.bank, self.bank.schedule.width_at(self.level)
-        if self.level and width == bank.schedule.width_at(self.level - 1):
+        if self.level > bank.first_learnt and width == bank.schedule.width_at(self.level - 1):
             weights = _weights(bank.levels[-1], network)
         else:
             streams = (seeded(derive_seed(seed, network, self.level)) for seed in bank.seeds)

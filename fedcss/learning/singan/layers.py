@@ -16,8 +16,7 @@ BLOCK = 32
 
 def convolve(maps: Tensor, kernel: Tensor, groups: int, *, transposed: bool = False) -> Tensor:
     """An unpadded grouped 3x3 convolution, or its transpose."""
-    result: Tensor = _Convolution.apply(maps, kernel, groups, transposed)
-    return result
+    return _Convolution.apply(maps, kernel, groups, transposed)
 
 
 def _convolve(maps: Tensor, kernel: Tensor, groups: int, transposed: bool) -> Tensor:

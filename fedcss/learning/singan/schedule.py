@@ -27,6 +27,8 @@ class GanSchedule:
     """The weight of the reconstruction loss."""
     first_level_factor: int = 1
     """The coarsest level, which is cheap and sets the layout, trains this many times as long."""
+    guide: int = 0
+    """Levels up to this size are not learnt: they are the picture itself, reduced."""
 
     def width_at(self, level: int) -> int:
         return min(self.width, 32 << (level // 4))
@@ -52,6 +54,6 @@ class GanSchedule:
 
 PRESETS: dict[Preset, GanSchedule] = {
     "authors": GanSchedule(),
-    "fast": GanSchedule(iterations=200, width=64),
+    "fast": GanSchedule(250, 200, 3, 64, learning_rate=1e-3, fidelity=100, first_level_factor=4),
     "tiny": GanSchedule(64, 60, 1, 16, learning_rate=4e-3, fidelity=100, first_level_factor=4),
 }

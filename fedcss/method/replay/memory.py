@@ -1,7 +1,6 @@
 """EndoCSS at the end of a step: select, generate, label, and keep the result on the shelf."""
 
 import json
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np

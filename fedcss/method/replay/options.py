@@ -44,12 +44,16 @@ class SinGAN(Replay):
     size: Annotated[int, Field(ge=32, le=1024)] | None = None
     iterations: PositiveInt | None = None
     width: Annotated[int, Field(ge=8, multiple_of=8)] | None = None
+    guide: NonNegativeInt | None = None
+    """Start from the source itself at up to this size, instead of learning the coarse levels."""
     start_level: NonNegativeInt = 1
     """The coarsest level that gets fresh noise. From level 0 the layout changes too."""
 
     @property
     def schedule(self) -> GanSchedule:
-        changes = self.model_dump(include={"size", "iterations", "width"}, exclude_none=True)
+        changes = self.model_dump(
+            include={"size", "iterations", "width", "guide"}, exclude_none=True
+        )
         return replace(PRESETS[self.preset], **changes)
 
     def imitate(self, sources: "Tensor", seeds: Sequence[int], draws: int) -> Imitation:

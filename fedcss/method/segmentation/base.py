@@ -27,7 +27,7 @@ class SegmentationMethod(Strategy):
     balanced_start: ClassVar[bool] = False
     """New classifier rows split the background's probability, instead of starting at random."""
     marginal: ClassVar[bool] = True
-    """At step 0 too, a site's background includes the classes that only other sites label."""
+    """A site's background includes the new classes that only other sites label."""
 
     replay: Annotated[SerializeAsAny[Replay] | None, chosen("generator", "generator", "singan")] = (
         None

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor, nn
 
+from fedcss.core.labels import BACKGROUND, class_key
 from fedcss.core.payloads import WEIGHTS, Arrays, Payload
 from fedcss.learning.augmentation import view_labels, whole_views
 from fedcss.learning.batches import draw_batches
@@ -45,9 +46,12 @@ class SegmentationSite(SiteHalf):
         share = self.method.replay.batch_share if self.method.replay else None
         batches = draw_batches(current, replayed, self.training, share, random).to(device())
         network = inference.network
+        self._fix_what_is_not_ours(network)
         loss_of = self._loss(network, prepared, round_index)
         train_round(self._rate_factors(network), loss_of, list(batches), self.training, round_index)
-        return Payload(WEIGHTS.name, self._trained(network, current + replayed))
+        return Payload(
+            WEIGHTS.name, _trained(network) | {"count": torch.tensor(current + replayed)}
+        )
 
     def remember(self, model: Arrays) -> None:
         assert self.method.replay
@@ -125,12 +129,21 @@ class SegmentationSite(SiteHalf):
         factors = {network.encoder: factor, network.head: 1, network.classifier: 1}
         return {module: factor for module, factor in factors.items() if factor}
 
-    def _trained(self, network: Segmenter, count: int) -> Arrays:
-        """The parameters and BatchNorm statistics that training changes."""
-        parameters = dict(network.named_parameters())
-        return {"count": torch.tensor(count)} | {
-            name: array
-            for name, array in network.state_dict().items()
-            if name in parameters or ".running_" in name
-            if not (self.frozen and name.startswith("encoder."))
-        }
+    def _fix_what_is_not_ours(self, network: Segmenter) -> None:
+        """A new class's row is left to the sites that label it.
+
+        To the others the class is just more background, and they would raise it everywhere.
+        """
+        network.encoder.requires_grad_(not self.frozen)
+        for name in self.turn.step.new if self.method.marginal else ():
+            ours = name == BACKGROUND or name in self.turn.view.labelled
+            network.classifier[class_key(name)].requires_grad_(ours)
+
+
+def _trained(network: Segmenter) -> Arrays:
+    """The parameters and BatchNorm statistics that training has changed."""
+    arrays = {name: a.detach() for name, a in network.named_parameters() if a.requires_grad}
+    for prefix, module in network.named_modules():
+        buffers = module.named_buffers(prefix, recurse=False) if module.training else ()
+        arrays |= {name: array for name, array in buffers if ".running_" in name}
+    return arrays
