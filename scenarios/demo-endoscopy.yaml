@@ -21,7 +21,8 @@ sites:
 model: {backbone: test_resnet, pretrained: false, head_width: 32, output_stride: 8}
 strategy:
   name: plop
-  pod: 0
+  pod: 0                  # pseudo-labels alone, all of them accepted
+  quantile: 1
   replay: {generator: singan, preset: tiny, per_class: 6, sources_per_class: 2}
   loss: san_ce
 training: {rounds: 6, updates: 10, batch_size: 12, learning_rate: 0.005}

@@ -64,10 +64,10 @@ def test_a_run_stopped_at_every_stage_in_turn_equals_the_unbroken_one(
     assert tiny.outputs(tiny.run(tmp_path, SEGMENTATION).path) == unbroken
 
 
-@pytest.mark.parametrize("stage", [2, 4, 5, 8, 11])
+@pytest.mark.parametrize("stage", [2, 4, 5, 11])
 @pytest.mark.parametrize("pattern", ["*.safetensors", "*.json"])
 def test_a_truncated_checkpoint_is_reported_and_made_again(
-    tmp_path, unbroken, capfd, stage, pattern
+    tmp_path, unbroken, capfd, stage, pattern, fresh_cache
 ):
     stop_before_commit(tmp_path, stage)
     journal = tmp_path / "runs/tiny/private/journal"

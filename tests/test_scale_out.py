@@ -61,9 +61,11 @@ def test_a_run_on_two_ray_nodes_uses_both_and_ships_its_code(tmp_path, fresh_cac
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))  # Short, for sockets.
         environment = offline_environment(scratch, "127.0.0.1") | {"HOME": str(quiet_home(scratch))}
-        line = [sys.executable, Path(__file__).with_name("two_nodes.py"), scratch]
+        line = [sys.executable, Path(__file__).with_name("two_nodes.py")]
+        environment["RAY_TMPDIR"] = str(scratch)
         cluster = stack.enter_context(background(line, environment, stdout=subprocess.PIPE))
         address = cluster.stdout.readline().decode().strip()
+        assert address.startswith("127.0.0.1:")
         line = tiny.command_line(
             "run", path, "--out", tmp_path / "cluster", "--ray-address", address
         )
@@ -72,7 +74,9 @@ def test_a_run_on_two_ray_nodes_uses_both_and_ships_its_code(tmp_path, fresh_cac
             below = psutil.Process(cluster.pid).children(recursive=True)
             workers = [one for one in below if one.name().startswith("ray::ClientApp")]
             assert len({worker.ppid() for worker in workers}) == 2
-            assert list(scratch.glob("session_*/runtime_resources/*/*/fedcss/strategies/plop.py"))
+            assert list(
+                scratch.glob("ray/session_*/runtime_resources/*/*/fedcss/strategies/plop.py")
+            )
             command.communicate(timeout=300)
         assert (command.returncode, cluster.poll()) == (0, None)
     fresh_cache()

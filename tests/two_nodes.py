@@ -1,12 +1,11 @@
 """A Ray cluster of two nodes on loopback. Prints its address, and lasts until it is killed."""
 
 import signal
-import sys
 
 from ray.cluster_utils import Cluster
 
 node = {"num_cpus": 1, "resources": {"TPU": 0}, "object_store_memory": 100 * 2**20}
-head = node | {"include_dashboard": False, "temp_dir": sys.argv[1]}
+head = node | {"include_dashboard": False}
 cluster = Cluster(initialize_head=True, head_node_args=head)
 cluster.add_node(**node)
 print(cluster.address, flush=True)

@@ -28,7 +28,9 @@ from pathlib import Path
 
 from fedcss.experiment.deployed import apps
 
-server, client = apps(Path(__file__).with_name("scenario.yaml"))
+both = apps(Path(__file__).with_name("scenario.yaml"))
+server = both[0]
+client = both[1]
 """
 
 

@@ -25,7 +25,12 @@ OBJECT_STORE_BYTES = 100 * 2**20
 """Only references pass through it."""
 
 
-def start_local_ray(scratch: Path, resources: Resources, most_workers: int) -> None:
+def start_local_ray(
+    scratch: Path,
+    resources: Resources,
+    most_workers: int,
+    object_store_bytes: int = OBJECT_STORE_BYTES,
+) -> None:
     """Start Ray on loopback, with room for no more workers than can be kept busy."""
     threads = resources.cpus_per_site or 1
     home = str(Path.home())
@@ -37,7 +42,7 @@ def start_local_ray(scratch: Path, resources: Resources, most_workers: int) -> N
             num_gpus=gpu_count(),
             resources={"TPU": 0},
             include_dashboard=False,
-            object_store_memory=OBJECT_STORE_BYTES,
+            object_store_memory=object_store_bytes,
             runtime_env={"env_vars": {"HOME": home}},
             _temp_dir=str(scratch),
         )

@@ -5,6 +5,7 @@ extrapolated to its full length.
 """
 
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -15,7 +16,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.plain_singan import PlainSinGAN
-from benchmarks.timing import Row, seconds
+from benchmarks.timing import Row
 from fedcss.learning.device import device, precision, seeded
 from fedcss.learning.singan.bank import Bank, LevelTraining, resize
 from fedcss.learning.singan.schedule import PRESETS, GanSchedule, Preset
@@ -102,6 +103,13 @@ def _check_agreement(pictures: Tensor) -> None:
 
 def _finished(work: Callable[[], object]) -> float:
     """Seconds, including those that the GPU needs to catch up."""
-    wait: Callable[[], None] = torch.cuda.synchronize if device().type == "cuda" else lambda: None
-    wait()
-    return seconds(lambda: (work(), wait()))
+    _catch_up()
+    start = time.perf_counter()
+    work()
+    _catch_up()
+    return time.perf_counter() - start
+
+
+def _catch_up() -> None:
+    if device().type == "cuda":
+        torch.cuda.synchronize()

@@ -1,7 +1,9 @@
 """What every benchmark shares."""
 
+import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -16,3 +18,8 @@ def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
+
+
+def run_command(scenario: str, out: Path, *settings: str) -> list[str]:
+    options = (f"--set={setting}" for setting in settings)
+    return [sys.executable, "-m", "fedcss", "run", scenario, f"--out={out}", *options]

@@ -1,64 +1,76 @@
 """A site's training set for one step: its current images, followed by its replay."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from fedcss.core.payloads import Arrays
+from fedcss.data.view import View
 from fedcss.learning.augmentation import random_views, view_images, view_labels, whole_views
-from fedcss.learning.device import seeded
+from fedcss.learning.device import device, seeded
 from fedcss.method.pixels import images_of, label_maps_of
 from fedcss.method.protocol import Turn
 from fedcss.method.replay.memory import recall
 from fedcss.method.segmentation.inference import Inference
 
 CHUNK = 64
+"""Examples are prepared this many at a time, and then read from files that are mapped to memory."""
+
+RESIDENT_BYTES = 2 * 2**30
+"""A training set up to this size is moved to the GPU whole, and a larger one batch by batch."""
 
 
-@dataclass(frozen=True)
 class Examples:
     """Images that are augmented afresh for every batch."""
 
-    inputs: Tensor
-    labels: Tensor
-    labelled: Tensor
-    replayed: Tensor
-    stride: int
+    def __init__(self, chunks: Sequence[Arrays], stride: int) -> None:
+        if sum(array.nbytes for chunk in chunks for array in chunk.values()) <= RESIDENT_BYTES:
+            chunks = [{name: a.to(device()) for name, a in chunk.items()} for chunk in chunks]
+        self.places = [(chunk, row) for chunk in chunks for row in range(len(chunk["inputs"]))]
+        self.stride = stride
+
+    def take(self, name: str, indices: Tensor) -> Tensor:
+        """The `inputs`, `labels`, `labelled` classes or `replayed` flags of some examples."""
+        places = (self.places[index] for index in indices.tolist())
+        return torch.stack([chunk[name][row] for chunk, row in places]).to(device())
 
     def draw(self, indices: Tensor, random: torch.Generator) -> tuple[Tensor, Tensor]:
         """The network's inputs, and their labels."""
         views = random_views(len(indices), random)
-        labels = view_labels(self.labels[indices], views, self.stride)
-        return view_images(self.inputs[indices], views), labels
+        labels = view_labels(self.take("labels", indices), views, self.stride)
+        return view_images(self.take("inputs", indices), views), labels
 
 
 class EncodedExamples(Examples):
     """For a frozen encoder: a few views of each image, encoded in advance."""
 
     def draw(self, indices: Tensor, random: torch.Generator) -> tuple[Tensor, Tensor]:
-        views = torch.randint(self.inputs.shape[1], indices.shape, generator=random)
-        views = views.to(indices.device, non_blocking=True)
-        return self.inputs[indices, views].permute(0, 3, 1, 2), self.labels[indices, views].long()
+        features, labels = self.take("inputs", indices), self.take("labels", indices)
+        views = torch.randint(labels.shape[1], indices.shape, generator=random)
+        chosen = torch.arange(len(indices)), views
+        return features[chosen].permute(0, 3, 1, 2), labels[chosen].long()
 
 
-def gather_examples(turn: Turn) -> list[Arrays]:
-    """The site's examples in chunks. In replay, the classes labelled now count as absent."""
-    classes, view = turn.step.classes, turn.view
+def example_chunks(turn: Turn) -> Iterator[Callable[[], Arrays]]:
+    """For each chunk, a way to make it. In replay, the classes labelled now count as absent."""
+    classes = turn.step.classes
 
     def chunk(images: Tensor, labels: Tensor, names: list[tuple[str, ...]], old: bool) -> Arrays:
         labelled = torch.tensor([[name in row for name in classes] for row in names])
         replayed = torch.full((len(images),), old)
         return {"inputs": images, "labels": labels, "labelled": labelled, "replayed": replayed}
 
-    current = [
-        chunk(images_of(v), label_maps_of(v, classes), [e.labelled for e in v.examples], False)
-        for v in view.chunks(CHUNK)
-    ]
-    return current + [
-        chunk(kept["images"], kept["labels"], [view.labelled] * len(kept["images"]), True)
-        for kept in recall(turn)
-    ]
+    def current(view: View) -> Arrays:
+        names = [example.labelled for example in view.examples]
+        return chunk(images_of(view), label_maps_of(view, classes), names, old=False)
+
+    for view in turn.view.chunks(CHUNK):
+        yield partial(current, view)
+    for kept in recall(turn):
+        names = [turn.view.labelled] * len(kept["images"])
+        yield partial(chunk, kept["images"], kept["labels"], names, old=True)
 
 
 def encode_views(chunk: Arrays, inference: Inference, count: int, stride: int, seed: int) -> Arrays:

@@ -22,7 +22,7 @@ from fedcss.method.segmentation.examples import (
     EncodedExamples,
     Examples,
     encode_views,
-    gather_examples,
+    example_chunks,
 )
 from fedcss.method.segmentation.inference import Inference
 from fedcss.store.cache import once
@@ -41,13 +41,12 @@ class SegmentationSite(SiteHalf):
         if not current + replayed:
             return None
         inference = Inference(turn.settings, model, turn.step.classes)
-        prepared = once(turn.scratch / "examples.safetensors", partial(self._prepare, inference))
         random = seeded(turn.seed(round_index, "batches"))
         share = self.method.replay.batch_share if self.method.replay else None
-        batches = draw_batches(current, replayed, self.training, share, random).to(device())
+        batches = draw_batches(current, replayed, self.training, share, random)
         network = inference.network
         self._fix_what_is_not_ours(network)
-        loss_of = self._loss(network, prepared, round_index)
+        loss_of = self._loss(network, self._examples(inference), round_index)
         train_round(self._rate_factors(network), loss_of, list(batches), self.training, round_index)
         return Payload(
             WEIGHTS.name, _trained(network) | {"count": torch.tensor(current + replayed)}
@@ -58,24 +57,34 @@ class SegmentationSite(SiteHalf):
         inference = Inference(self.turn.settings, model, self.turn.step.classes)
         memorise(self.turn, self.method.replay, inference.segment)
 
-    def _prepare(self, inference: Inference) -> Arrays:
-        """All that stays the same through the rounds of a step."""
-        chunks, training = gather_examples(self.turn), self.training
-        calibration = None
-        if self.turn.previous:
-            classes = len(self.turn.step.classes)
-            calibration = self.method.calibrate(self._teacher_batches(chunks), classes)
-        if self.frozen:
-            seeds = (self.turn.seed("views", number) for number in range(len(chunks)))
-            chunks = [
-                encode_views(chunk, inference, training.views, training.loss_stride, seed)
-                for chunk, seed in zip(chunks, seeds, strict=True)
-            ]
-        prepared = {name: torch.cat([chunk[name] for chunk in chunks]) for name in chunks[0]}
-        return prepared if calibration is None else prepared | {"calibration": calibration}
+    def _examples(self, inference: Inference) -> Examples:
+        """Prepared in the first round of a step, and read back in the others."""
+        turn, training = self.turn, self.training
 
-    def _teacher_batches(self, chunks: list[Arrays]) -> Iterator[tuple[Tensor, Tensor]]:
-        for chunk in chunks:
+        def prepare(number: int, make: Callable[[], Arrays]) -> Arrays:
+            if not self.frozen:
+                return make()
+            seed = turn.seed("views", number)
+            return encode_views(make(), inference, training.views, training.loss_stride, seed)
+
+        chunks = [
+            once(turn.scratch / f"examples-{number}.safetensors", partial(prepare, number, make))
+            for number, make in enumerate(example_chunks(turn))
+        ]
+        return (EncodedExamples if self.frozen else Examples)(chunks, training.loss_stride)
+
+    def _calibration(self) -> Tensor | None:
+        def calibrate() -> Arrays:
+            found = self.method.calibrate(self._teacher_batches(), len(self.turn.step.classes))
+            return {} if found is None else {"values": found}
+
+        if not self.turn.previous:
+            return None
+        stored = once(self.turn.scratch / "calibration.safetensors", calibrate)
+        return stored["values"].to(device()) if stored else None
+
+    def _teacher_batches(self) -> Iterator[tuple[Tensor, Tensor]]:
+        for chunk in (make() for make in example_chunks(self.turn)):
             views = whole_views(len(chunk["labels"]))
             labels = view_labels(chunk["labels"].to(device()), views, self.training.loss_stride)
             features = self._teacher.encode(chunk["inputs"])
@@ -88,13 +97,10 @@ class SegmentationSite(SiteHalf):
         return Inference(self.turn.settings, self.turn.previous, self.turn.step.old)
 
     def _loss(
-        self, network: Segmenter, prepared: Arrays, round_index: int
+        self, network: Segmenter, examples: Examples, round_index: int
     ) -> Callable[[Tensor], Tensor]:
         method, step = self.method, self.turn.step
-        arrays = {name: array.to(device()) for name, array in prepared.items()}
-        calibration = arrays.pop("calibration", None)
-        kind = EncodedExamples if self.frozen else Examples
-        examples = kind(**arrays, stride=self.training.loss_stride)
+        calibration = self._calibration()
         augmentation = seeded(self.turn.seed(round_index, "augmentation"))
         noise = seeded(self.turn.seed(round_index, "logit noise"), device())
         forward = Segmenter.decode if self.frozen else Segmenter.__call__
@@ -114,7 +120,7 @@ class SegmentationSite(SiteHalf):
             def ask_teacher() -> Prediction:
                 return forward(self._teacher.network, inputs)
 
-            labelled, replayed = examples.labelled[indices], examples.replayed[indices]
+            labelled, replayed = (examples.take(name, indices) for name in ("labelled", "replayed"))
             student = forward(network, inputs)
             return objective(
                 Batch(step, labels, labelled, replayed, student, ask_teacher, perturb, calibration)
