@@ -54,7 +54,7 @@ def test_edd2020_groups_near_duplicates_and_reads_a_bmp_called_jpg(edd):
     ("labelled", "rows"), [(("BE", "cancer"), [1, 2, 2, 0]), (("BE",), [1, 0, 0, 0])]
 )
 def test_edd2020_paints_one_true_map_whatever_is_labelled(edd, labelled, rows):
-    view = View(edd, (Example(edd.catalogue("segmentation")[1], labelled),), labelled)
+    view = View("site", edd, (Example(edd.catalogue("segmentation")[1], labelled),), labelled)
     assert view.label_maps(("background", "BE", "cancer"))[0, [5, 15, 25, 31], 0].tolist() == rows
 
 

@@ -27,6 +27,7 @@ class Delivery:
 class Holdings:
     """All that one site ever has."""
 
+    site: str
     items: Mapping[Part, tuple[Item, ...]]
     deliveries: tuple[Delivery, ...]
 
@@ -51,6 +52,7 @@ def partition(
                     held[owners[item.group]][part].append(item)
     return {
         name: Holdings(
+            name,
             {part: tuple(sorted(held[name][part], key=lambda item: item.id)) for part in PARTS},
             _deliveries(held[name]["train"], site, retain, derive_seed(split.seed, name)),
         )
@@ -58,11 +60,11 @@ def partition(
     }
 
 
-def pool(holdings: Sequence[Holdings], classes: tuple[str, ...]) -> Holdings:
+def pool(site: str, holdings: Sequence[Holdings], classes: tuple[str, ...]) -> Holdings:
     """One site that has, at step 0 and fully labelled, every image that arrives anywhere."""
     arriving = {name: classes for one in holdings for got in one.deliveries for name in got.items}
     items = {part: tuple(item for one in holdings for item in one.items[part]) for part in PARTS}
-    return Holdings(items, (Delivery(0, classes, False, arriving),))
+    return Holdings(site, items, (Delivery(0, classes, False, arriving),))
 
 
 def _selection_problems(items: Sequence[Item], sites: Mapping[str, Site]) -> Iterator[Problem]:

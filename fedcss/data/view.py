@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,7 @@ class Example:
 class View:
     """Some of a site's examples."""
 
+    site: str
     source: Source
     examples: tuple[Example, ...]
     labelled: tuple[str, ...]
@@ -40,11 +41,11 @@ class View:
         return len(self.examples)
 
     def take(self, positions: Sequence[int]) -> "View":
-        return View(self.source, tuple(self.examples[at] for at in positions), self.labelled)
+        return replace(self, examples=tuple(self.examples[at] for at in positions))
 
     def chunks(self, size: int) -> Iterator["View"]:
         for start in range(0, len(self), size):
-            yield View(self.source, self.examples[start : start + size], self.labelled)
+            yield replace(self, examples=self.examples[start : start + size])
 
     def group_counts(self) -> dict[str, int]:
         """How many groups show each labelled class."""
@@ -104,9 +105,10 @@ def training_view(source: Source, holdings: Holdings, step: int, *, retained: bo
     items = (item for item in holdings.items["train"] if item.id in labelled)
     examples = tuple(Example(item, tuple(labelled[item.id])) for item in items)
     classes = tuple(dict.fromkeys(name for delivery in deliveries for name in delivery.classes))
-    return View(source, examples, classes)
+    return View(holdings.site, source, examples, classes)
 
 
 def scoring_view(source: Source, holdings: Holdings, part: Part, classes: tuple[str, ...]) -> View:
     """The held-out images, labelled with every class seen so far."""
-    return View(source, tuple(Example(item, classes) for item in holdings.items[part]), classes)
+    examples = tuple(Example(item, classes) for item in holdings.items[part])
+    return View(holdings.site, source, examples, classes)

@@ -47,7 +47,8 @@ def _key(federation: Federation) -> str:
     sites = []
     for name in (name for name, site in plan.sites.items() if site.present(0)):
         view = plan.arriving(name, step)
-        sites.append((name, view.label_digests(step.classes), [e.labelled for e in view.examples]))
+        labelled = [view.labelled, *(example.labelled for example in view.examples)]
+        sites.append((name, view.label_digests(step.classes), labelled))
     return digest(
         federation.strategy.first_step(),
         scenario.model_dump(include={"seed", "model", "aggregation", "participation", "privacy"}),

@@ -147,7 +147,7 @@ def make_plan(
     if strategy_of(scenario).pooled:
         classes = tuple(c for c in build_steps(sites, scenario.task)[-1].classes if c != BACKGROUND)
         sites = {POOLED_SITE: Site(arrivals=(Arrival(step=0, classes=classes),))}
-        holdings = {POOLED_SITE: pool(list(holdings.values()), classes)}
+        holdings = {POOLED_SITE: pool(POOLED_SITE, list(holdings.values()), classes)}
     return Plan(scenario, sites, build_steps(sites, scenario.task), holdings)
 
 

@@ -17,7 +17,7 @@ def images_of(view: View) -> Tensor:
     def decode(positions: list[int]) -> Tensor:
         return torch.from_numpy(view.take(positions).images())
 
-    return cached_rows("images", _key(view), view.digests(), decode)
+    return cached_rows("images", _key(view), view.site, view.digests(), decode)
 
 
 def label_maps_of(view: View, classes: Sequence[str]) -> Tensor:
@@ -26,7 +26,7 @@ def label_maps_of(view: View, classes: Sequence[str]) -> Tensor:
     def paint(positions: list[int]) -> Tensor:
         return torch.from_numpy(view.take(positions).label_maps(classes))
 
-    return cached_rows("label-maps", _key(view), view.label_digests(classes), paint)
+    return cached_rows("label-maps", _key(view), view.site, view.label_digests(classes), paint)
 
 
 def _key(view: View) -> str:

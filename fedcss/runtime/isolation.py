@@ -29,7 +29,11 @@ def isolated(
 ) -> Generator[Any, None, None]:
     """Yield what `work` sends. Closing the iterator kills every process of the group."""
     ours, theirs = Pipe()
-    with tempfile.TemporaryDirectory(prefix="fedcss-", ignore_cleanup_errors=True) as name, ours:
+    # Ray puts sockets in the scratch folder, and most paths in TMPDIR are too long for those.
+    with (
+        tempfile.TemporaryDirectory("", "fedcss-", "/tmp", ignore_cleanup_errors=True) as name,
+        ours,
+    ):
         scratch = Path(name)
         paths = os.pathsep.join(path or str(Path.cwd()) for path in sys.path)
         with (scratch / "log").open("wb") as log, theirs:

@@ -6,7 +6,7 @@ deleted between runs, and a damaged entry is simply made again.
 
 import os
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -15,6 +15,7 @@ import torch
 from filelock import FileLock
 
 from fedcss.core.payloads import Arrays
+from fedcss.core.seeds import digest
 from fedcss.store.arrays import DamagedFileError, load_arrays, save_arrays
 from fedcss.store.files import private_folder
 
@@ -43,26 +44,40 @@ def cached(topic: str, key: str, compute: Callable[[], Arrays]) -> Arrays:
 
 
 def cached_rows(
-    topic: str, key: str, digests: Sequence[str], compute: Callable[[list[int]], torch.Tensor]
+    topic: str,
+    key: str,
+    site: str,
+    digests: Sequence[str],
+    compute: Callable[[list[int]], torch.Tensor],
 ) -> torch.Tensor:
-    """One row for each digest. `compute` gets only the positions that no run has computed yet."""
+    """One row for each digest. `compute` gets only the positions that no run has computed yet.
+
+    Runs that work for the same site take turns, as they want much the same rows.
+    """
     folder = cache_folder(f"{topic}/{key}")
-    wanted = {bytes.fromhex(digest): at for at, digest in enumerate(digests)}
-    rows: dict[bytes, torch.Tensor] = {}
+    wanted = {bytes.fromhex(one): at for at, one in enumerate(digests)}
+    with FileLock(folder / f"{digest(site)}.lock", mode=0o600):
+        rows = _stored_rows(folder, wanted.keys())
+        missing = [name for name in wanted if name not in rows]
+        for start in range(0, len(missing), ROWS_PER_SHARD):
+            names = missing[start : start + ROWS_PER_SHARD]
+            fresh = compute([wanted[name] for name in names])
+            index = torch.tensor([list(name) for name in names], dtype=torch.uint8)
+            shard = folder / f"{uuid.uuid4().hex}.safetensors"
+            save_arrays(shard, {"digests": index, "rows": fresh})
+            rows |= zip(names, fresh, strict=True)
+    return torch.stack([rows[bytes.fromhex(one)] for one in digests])
+
+
+def _stored_rows(folder: Path, wanted: Set[bytes]) -> dict[bytes, torch.Tensor]:
+    rows = {}
     for path in folder.glob("*.safetensors"):
         with suppress(DamagedFileError):
             positions = _positions(path)
-            if found := positions.keys() & wanted.keys():
+            if found := positions.keys() & wanted:
                 stored = load_arrays(path)["rows"]
-                rows |= {name: stored[positions[name]] for name in found}
-    missing = [name for name in wanted if name not in rows]
-    for start in range(0, len(missing), ROWS_PER_SHARD):
-        names = missing[start : start + ROWS_PER_SHARD]
-        fresh = compute([wanted[name] for name in names])
-        index = torch.tensor([list(name) for name in names], dtype=torch.uint8)
-        save_arrays(folder / f"{uuid.uuid4().hex}.safetensors", {"digests": index, "rows": fresh})
-        rows |= zip(names, fresh, strict=True)
-    return torch.stack([rows[bytes.fromhex(digest)] for digest in digests])
+                rows.update({name: stored[positions[name]] for name in found})
+    return rows
 
 
 @lru_cache(maxsize=4096)

@@ -80,7 +80,7 @@ def _ours(megabytes: int, scratch: Path, send: Send) -> None:
     overrides = {"sites": {"count": SITES}, "training.rounds": ROUNDS, "resources": RESOURCES}
     (demo,) = plan_runs(["demo-endoscopy"], overrides)
     scenario = demo.scenario.model_copy(update={"strategy": Echo(name="echo", megabytes=megabytes)})
-    host = SiteHost(scenario, demo.steps, Holdings({"train": ()}, ()))
+    host = SiteHost(scenario, demo.steps, Holdings("site", {"train": ()}, ()))
 
     def main(transport: Transport, workers: int) -> None:
         plan = Plan(scenario, demo.sites, demo.steps, {})

@@ -53,7 +53,7 @@ def features(scratch: Path) -> Iterator[Row]:
         files.append(scratch / f"{item.id}.jpg")
         painter.image(item).save(files[-1])
     source = HAM10000(format="ham10000", root=scratch)
-    view = View(source, tuple(Example(Item("", "", (), (str(f),)), ()) for f in files), ())
+    view = View("site", source, tuple(Example(Item("", "", (), (str(f),)), ()) for f in files), ())
     settings = Settings.model_construct(model=Model(backbone="resnet50.a1_in1k"), data=source)  # type: ignore[call-arg]
     results = []
 

@@ -33,7 +33,7 @@ def features_of(view: View, settings: Settings) -> Tensor:
         return F.normalize(torch.cat(features)).cpu()
 
     key = digest(model.timm_name, weights, size, arithmetic())
-    return cached_rows("features", key, view.digests(), extract).to(device())
+    return cached_rows("features", key, view.site, view.digests(), extract).to(device())
 
 
 @lru_cache(maxsize=1)

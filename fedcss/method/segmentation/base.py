@@ -60,7 +60,8 @@ class SegmentationMethod(Strategy):
         encoder_family(settings.model)
 
     def first_step(self) -> object | None:
-        standard = type(self).first_objective is SegmentationMethod.first_objective
+        parts = ("first_objective", "site", "server")
+        standard = all(getattr(type(self), p) is getattr(SegmentationMethod, p) for p in parts)
         return ("network", self.marginal) if standard else None
 
     def server(self, settings: Settings) -> ServerHalf:
