@@ -5,8 +5,12 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Literal
 
+import numpy as np
+
 from fedcss.core.payloads import Arrays
 from fedcss.scenario.settings import Named
+
+ALIGNMENT = 64
 
 
 class Aggregator(Named):
@@ -36,7 +40,7 @@ class FedAvg(Aggregator):
                 means[name].lerp_(arrays[name], share)
             for name, spread in spreads.items():
                 means[name].add_(spread)
-            means = arrays | means
+            means |= _writable({name: a for name, a in arrays.items() if name not in means})
         return model | means
 
 
@@ -46,4 +50,18 @@ def _spreads(means: Arrays, arrays: Arrays, shares: dict[str, float]) -> Arrays:
         name.removesuffix("mean") + "var": share * (1 - share) * (arrays[name] - means[name]) ** 2
         for name, share in shares.items()
         if name.endswith(".running_mean")
+    }
+
+
+def _writable(arrays: Arrays) -> Arrays:
+    """Copies, in one block. NumPy asks for huge pages, which are five times quicker to fill."""
+    import torch
+
+    ends = np.cumsum([-(-array.nbytes // ALIGNMENT) * ALIGNMENT for array in arrays.values()])
+    blocks = np.split(np.empty(ends[-1], np.uint8), ends[:-1]) if arrays else []
+    return {
+        name: torch.frombuffer(block, dtype=array.dtype, count=array.numel())
+        .view_as(array)
+        .copy_(array)
+        for (name, array), block in zip(arrays.items(), blocks, strict=True)
     }

@@ -69,12 +69,13 @@ class GridTransport:
     """To simulated nodes: the n-th node stands in for the n-th site of every run."""
 
     backend = "ray"
-    poll_seconds = 0.005
+    poll_seconds = 0.002
 
-    def __init__(self, grid: Grid, place: str, sites: int) -> None:
+    def __init__(self, grid: Grid, place: str, sites: int, on_push: Callable[[], None]) -> None:
         self.grid = grid
         self.place = place
         self.lock = threading.Lock()
+        self.on_push = on_push
         while len(nodes := sorted(grid.get_node_ids())) < sites:
             time.sleep(self.poll_seconds)
         self.nodes = nodes
@@ -103,12 +104,15 @@ class GridTransport:
         ]
         with self.lock:
             sent = list(self.grid.push_messages(messages)) if messages else []
+        self.on_push()
+        start = time.monotonic()
         if len(sent) < len(messages) or not all(sent):
             raise WorkerLostError("Flower no longer knows one of the sites")
         waiting = {message_id: at for at, message_id in enumerate(sent)}
         results = {}
         while waiting:
-            time.sleep(max(self.poll_seconds, len(waiting) / 1000))
+            patience = min(0.1, (time.monotonic() - start) / 50 + len(waiting) / 2000)
+            time.sleep(max(self.poll_seconds, patience))
             with self.lock:
                 replies = list(self.grid.pull_messages(list(waiting)))
             for reply in replies:
@@ -126,7 +130,7 @@ class InlineTransport(GridTransport):
     poll_seconds = 0.25
 
     def __init__(self, grid: Grid, sites: Sequence[str]) -> None:
-        super().__init__(grid, "superlink", len(sites))
+        super().__init__(grid, "superlink", len(sites), on_push=lambda: None)
         names: dict[int, str] = {}
         while not set(sites) <= set(names.values()):
             time.sleep(self.poll_seconds)

@@ -3,12 +3,16 @@
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Callable
 from importlib.resources import files
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import ray
+from flwr.server.superlink.fleet.vce import vce_api
+from flwr.serverapp import Grid
 from flwr.simulation import run_simulation
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -83,10 +87,31 @@ def simulate(
     offers = [node["Resources"] for node in _nodes()]
     claim, workers = worker_resources(offers, resources)
     place = "local" if local else digest(sorted(node["NodeID"] for node in _nodes()))
-    server = server_app(
-        lambda grid: GridTransport(grid, place, sites), lambda way, _: main(way, workers)
-    )
+    pushed = _wake_dispatcher_on_demand()
+
+    def connect(grid: Grid) -> Transport:
+        return GridTransport(grid, place, sites, pushed.set)
+
+    server = server_app(connect, lambda transport, _: main(transport, workers))
     run_simulation(server, client_app(lambda _: answer), sites, "ray", {"client_resources": claim})
+
+
+def _wake_dispatcher_on_demand() -> threading.Event:
+    """Flower looks for new messages every 0.1 s, which is most of a small round. Setting the
+    event cuts that pause short. This reaches into Flower, whose version is pinned.
+    """
+    pushed, dispatch = threading.Event(), vce_api.add_messages_to_queue
+
+    def pause(seconds: float) -> None:
+        pushed.wait(seconds)
+        pushed.clear()
+
+    def dispatch_on_demand(state: Any, queue: Any, nodes_mapping: Any, f_stop: Any) -> None:
+        stop: Any = SimpleNamespace(is_set=f_stop.is_set, wait=pause)
+        dispatch(state, queue, nodes_mapping, stop)
+
+    vce_api.add_messages_to_queue = dispatch_on_demand
+    return pushed
 
 
 def _nodes() -> list[dict[str, Any]]:

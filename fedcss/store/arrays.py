@@ -23,7 +23,6 @@ def save_arrays(path: Path, arrays: Arrays) -> None:
             save_file({name: array.contiguous() for name, array in arrays.items()}, partial)
         except SafetensorError as error:
             raise OSError(str(error)) from None
-        partial.chmod(0o600)
 
 
 def load_arrays(path: Path) -> Arrays:

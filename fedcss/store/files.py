@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 import re
 import traceback
 import uuid
@@ -18,13 +17,14 @@ FORMULA_START = tuple("=+-@\t\r'")
 
 @contextmanager
 def atomic(path: Path, *, private: bool = True) -> Iterator[Path]:
-    """Yield a file to fill, which takes the place of `path` only if the block ends well."""
+    """Yield a file to write, which takes the place of `path` only if the block ends well."""
     partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
     try:
         if private:
             private_folder(path.parent)
-        os.close(os.open(partial, os.O_CREAT | os.O_WRONLY, 0o600 if private else 0o666))
         yield partial
+        if private:
+            partial.chmod(0o600)
         partial.replace(path)
     except OSError as error:
         raise RunError(f"cannot write {path}: {error.strerror or error}") from None

@@ -106,7 +106,9 @@ def _stock(megabytes: int, scratch: Path, send: Send) -> None:
     @client.train()
     def echo(message: Message, context: Context) -> Message:
         arrays = ArrayRecord(message.content.array_records["arrays"].to_torch_state_dict())
-        content = RecordDict({"arrays": arrays, "metrics": MetricRecord({"num-examples": 1})})
+        content = RecordDict(
+            {"arrays": arrays, "metrics": MetricRecord({"num-examples": 1, "loss": 0.0})}
+        )
         return Message(content, reply_to=message)
 
     @server.main()
@@ -114,9 +116,10 @@ def _stock(megabytes: int, scratch: Path, send: Send) -> None:
         ends: list[float] = []
         strategy = FedAvg(fraction_evaluate=0, min_train_nodes=SITES, min_available_nodes=SITES)
         arrays = ArrayRecord(_weights(megabytes))
-        strategy.start(
+        result = strategy.start(
             grid, arrays, ROUNDS, evaluate_fn=lambda *_: ends.append(time.perf_counter())
         )
+        assert len(result.train_metrics_clientapp) == ROUNDS, "FedAvg hides failed rounds"
         send([end - start for start, end in itertools.pairwise(ends)])
 
     start_local_ray(scratch, RESOURCES, SITES, object_store_bytes=6 * 2**30)
