@@ -105,6 +105,7 @@ def _stock(megabytes: int, scratch: Path, send: Send) -> None:
 
     @client.train()
     def echo(message: Message, context: Context) -> Message:
+        torch.set_num_threads(1)  # Flower converts to tensors only where torch is imported.
         arrays = ArrayRecord(message.content.array_records["arrays"].to_torch_state_dict())
         content = RecordDict(
             {"arrays": arrays, "metrics": MetricRecord({"num-examples": 1, "loss": 0.0})}
