@@ -16,7 +16,7 @@ from fedcss.experiment.series import complete_series
 from fedcss.report.batch import check_results_file, write_results
 from fedcss.report.progress import progress_display
 from fedcss.report.result import Result, Results
-from fedcss.report.terminal import withheld_note
+from fedcss.report.terminal import notes
 from fedcss.scenario.schema import Scenario
 
 Scenarios = Reference | Iterable[Reference]
@@ -71,9 +71,8 @@ def run(
     check_results_file(out)
     with progress_display(len(plans), quiet=not progress) as notify:
         for plan in plans:
-            if withheld := plan.withheld():
-                min_count = plan.scenario.privacy.min_count
-                notify(Note(plan.scenario.name, withheld_note(withheld, min_count)))
+            for note in notes(plan):
+                notify(Note(plan.scenario.name, note))
         ended = run_batch(plans, out, backend, ray_address, notify)
     results = Results(Result(job.folder.path) for job, outcome in ended if not outcome.problems)
     failures = [outcome for _, outcome in ended if outcome.problems]

@@ -75,8 +75,8 @@ def check(scenarios: Scenarios, assignments: Assignments = None) -> None:
         plans = api.check(scenarios, parse_assignments(assignments or []))
         for plan in plans[: 1 if len(plans) > MOST_DETAILED else None]:
             console.print(terminal.timeline_table(plan), terminal.counts_table(plan))
-            if withheld := plan.withheld():
-                console.print(terminal.withheld_note(withheld, plan.scenario.privacy.min_count))
+            for note in terminal.notes(plan):
+                console.print(note)
         console.print(f"{len(plans)} run{'s' * (len(plans) > 1)}:")
         for plan in plans:
             console.print(f"  {plan.scenario.name}", soft_wrap=True)

@@ -101,9 +101,17 @@ def test_ham10000_reads_its_table_as_spreadsheets_save_it(tmp_path, table):
         (TABLE.replace("_3", "_9"), "utf-8", "line 4: there is no image ISIC_9"),
         (TABLE.replace("_3", "_2"), "utf-8", "line 4: ISIC_2 is listed twice"),
         (TABLE.replace("\n7,", "\n,"), "utf-8", "line 4 has no lesion_id"),
+        (TABLE.replace("Wien", '"Wien', 1), "utf-8", "line 2: unexpected end of data"),
         (TABLE.replace("dx", "diagnosis"), "utf-8", "found no header"),
     ],
 )
 def test_ham10000_names_the_file_and_the_cause(tmp_path, table, encoding, message):
     with pytest.raises(InputError, match=f"HAM10000_metadata: {message}"):
         ham(tmp_path, table, encoding=encoding)
+
+
+def test_a_16_bit_image_is_refused_rather_than_clipped(edd):
+    item = edd.catalogue("segmentation")[0]
+    Image.fromarray(np.full((32, 32), 4000, np.uint16)).save(item.files[0], "PNG")
+    with pytest.raises(InputError, match=r"AJ0019.jpg: .*more than 8 bits"):
+        edd.image(item)

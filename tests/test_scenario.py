@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -155,3 +156,13 @@ def test_an_override_of_a_whole_group_keeps_a_swept_key_inside_it(tmp_path):
     path = tiny.write(tmp_path, SEGMENTATION, sweep={"strategy.replay.per_class": [1, 2]})
     plans = fedcss.check(path, {"strategy.replay": {"generator": "exemplars"}})
     assert [plan.scenario.strategy.replay.per_class for plan in plans] == [1, 2]
+
+
+def test_check_shows_the_arrivals_and_what_is_left_out(tmp_path):
+    path = tiny.write(tmp_path, CLASSIFICATION, privacy={"min_count": 20})
+    said = tiny.command("check", path, "--set", "sites.south.share=0.5").stdout
+    (plan,) = fedcss.check(path)
+    nevi = sum("nevus" in one.classes for one in plan.arriving("north", plan.steps[0]).examples)
+    assert f"nevus {nevi}" in said
+    assert re.search(r"belong to no site, and are not used: (98|100|102)\n", said)
+    assert "withheld, with fewer than 20 groups: nevus at south (step 1)" in said

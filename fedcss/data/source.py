@@ -65,6 +65,8 @@ class Source(Data):
 def open_image(path: str, mode: str) -> Image.Image:
     try:
         with Image.open(path) as image:
+            if mode == "RGB" and image.mode[0] in "IF":
+                raise ValueError("more than 8 bits a pixel would be clipped; convert it first")
             return ImageOps.exif_transpose(image).convert(mode)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"{path}: not a readable image ({error})") from None

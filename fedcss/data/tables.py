@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from fedcss.core.errors import InputError
@@ -20,18 +20,30 @@ def read_table(path: Path, required: Collection[str]) -> dict[int, dict[str, str
         raise InputError(f"{path}: not UTF-8 text; save it as 'CSV UTF-8'") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
-        try:
-            for _, cells in rows:
-                header = [cell.lower() for cell in cells]
-                if set(required) <= set(header):
-                    body = ((n, row) for n, row in rows if any(row) and row != cells)
-                    return {n: _record(path, n, header, row, required) for n, row in body}
-        except csv.Error as error:
-            raise InputError(f"{path}: line {reader.line_num}: {error}") from None
+    lines = io.StringIO(text).readlines()
+    for start, line in enumerate(lines):
+        for separator in ",;\t|":
+            header = [cell.strip().strip('"').lower() for cell in line.split(separator)]
+            if set(required) <= set(header):
+                rows = _rows(path, lines, start + 1, separator)
+                return {at: _record(path, at, header, cells, required) for at, cells in rows}
     raise InputError(f"{path}: found no header with the columns {', '.join(required)}")
+
+
+def _rows(
+    path: Path, lines: list[str], skipped: int, separator: str
+) -> Iterator[tuple[int, list[str]]]:
+    """Strictly, since a quote that is never closed would swallow the rows after it."""
+    reader = csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True, strict=True)
+    line = skipped + 1
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells) and lines[line - 1] != lines[skipped - 1]:
+                yield line, cells
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}: line {line}: {error}; check its quotes") from None
 
 
 def _record(

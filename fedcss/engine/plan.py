@@ -41,6 +41,8 @@ class Plan:
     steps: tuple[Step, ...]
     holdings: Mapping[str, Holdings]
     """Empty on a real server, which has no data."""
+    unheld: int = 0
+    """The images of the data that belong to no site."""
 
     def arriving(self, site: str, step: Step) -> View:
         source = source_of(self.scenario)

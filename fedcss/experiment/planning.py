@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -111,18 +111,21 @@ class Planner:
             except InputError as error:
                 problems += [((), problem) for problem in error.problems]
         try:
-            holdings = self._partition(scenario, sites)
+            items, holdings = self._partition(scenario, sites)
         except InputError as error:
             problems += [(("data", "root"), problem) for problem in error.problems]
         except ValidationError as error:
             problems += problems_of(error)
         if problems:
             return None
-        plan = make_plan(scenario, sites, holdings)
+        held = sum(len(part) for one in holdings.values() for part in one.items.values())
+        plan = replace(make_plan(scenario, sites, holdings), unheld=len(items) - held)
         problems += _emptiness(plan)
         return plan
 
-    def _partition(self, scenario: Scenario, sites: Mapping[str, Site]) -> dict[str, Holdings]:
+    def _partition(
+        self, scenario: Scenario, sites: Mapping[str, Site]
+    ) -> tuple[list[Item], dict[str, Holdings]]:
         source = source_of(scenario)
         data = digest(scenario.task, source.model_dump(exclude={"split"}))
         if data not in self.catalogues:
@@ -131,7 +134,7 @@ class Planner:
         if key not in self.partitions:
             items = self.catalogues[data]
             self.partitions[key] = partition(items, sites, source.split, scenario.retain)
-        return self.partitions[key]
+        return self.catalogues[data], self.partitions[key]
 
 
 def sites_of(scenario: Scenario) -> Mapping[str, Site]:

@@ -2,7 +2,7 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -11,7 +11,7 @@ from rich.text import Text
 
 from fedcss.core.labels import ALL, BACKGROUND, NEW, OLD
 from fedcss.data.splits import PARTS, Part
-from fedcss.engine.plan import Plan, Withheld
+from fedcss.engine.plan import Plan
 from fedcss.metrics.history import HEADLINE
 from fedcss.report.result import Result
 
@@ -64,10 +64,14 @@ def counts_table(plan: Plan) -> Table:
     return printed
 
 
-def withheld_note(withheld: Sequence[Withheld], min_count: int) -> str:
-    cases = [f"{label} at {site} (step {step})" for step, site, label in withheld]
-    more = f" and {len(cases) - MOST_SITES} more" if len(cases) > MOST_SITES else ""
-    return f"withheld, with fewer than {min_count} groups: {', '.join(cases[:MOST_SITES])}{more}"
+def notes(plan: Plan) -> Iterator[str]:
+    """What a run will leave out."""
+    if plan.unheld:
+        yield f"images that belong to no site, and are not used: {plan.unheld}"
+    if cases := [f"{label} at {site} (step {step})" for step, site, label in plan.withheld()]:
+        more = f" and {len(cases) - MOST_SITES} more" if len(cases) > MOST_SITES else ""
+        limit = plan.scenario.privacy.min_count
+        yield f"withheld, with fewer than {limit} groups: {', '.join(cases[:MOST_SITES])}{more}"
 
 
 def scores_table(result: Result) -> Table:
