@@ -124,7 +124,8 @@ def _print_results(results: "Results", out: Path) -> None:
 @contextmanager
 def _exit_status() -> Iterator[None]:
     """2 for bad input and 1 for any other failure, each with a message and no traceback."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGINT, signal.SIGTERM):  # A background job starts with SIGINT ignored.
+        signal.signal(stop, signal.default_int_handler)
     try:
         yield
     except (InputError, RunError) as error:
