@@ -70,7 +70,7 @@ def test_a_run_on_two_ray_nodes_uses_both_and_ships_its_code(tmp_path, fresh_cac
             "run", path, "--out", tmp_path / "cluster", "--ray-address", address
         )
         with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as command:
-            assert any("step 1: round 2" in said for said in command.stderr)
+            assert any("step 0: scoring" in said for said in command.stderr)
             below = psutil.Process(cluster.pid).children(recursive=True)
             workers = [one for one in below if one.name().startswith("ray::ClientApp")]
             assert len({worker.ppid() for worker in workers}) == 2

@@ -9,7 +9,8 @@ from tiny import CLASSIFICATION, SEGMENTATION
 import fedcss
 from fedcss.experiment.drafts import drafts
 from fedcss.experiment.lookup import shipped_scenarios
-from fedcss.experiment.planning import sites_of, validate
+from fedcss.experiment.planning import sites_of
+from fedcss.experiment.validation import validate
 from fedcss.scenario.document import read_document
 from fedcss.scenario.timeline import timeline_problems
 
@@ -55,6 +56,7 @@ def test_a_bad_scenario_exits_2_with_all_its_errors_before_anything_is_written(t
     ("overrides", "message"),
     [
         ({"strategy.name": "gmm"}, "strategy.name: unknown strategy 'gmm'; choose from finetune"),
+        ({"strategy.name": "mob", "sites.east.arrivals": []}, "needs at least one arrival"),
         ({"strategy": None}, "strategy: expected keys and values"),
         ({"data.format": "ham10000"}, "data.format: unknown data format 'ham10000'"),
         ({"sites.north.select.source": "Z"}, "select.source: unknown value 'Z'; choose from A, B"),

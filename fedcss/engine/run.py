@@ -42,24 +42,23 @@ def finish_run(
     """Run what remains. If that fails, the folder says so and keeps every finished stage."""
     name = plan.scenario.name
 
+    def note(text: str) -> None:
+        notify(Note(name, text))
+
     def show(activity: str) -> None:
         notify(Progress(name, len(journal.entries), len(federation.stages), activity))
 
     federation = Federation(plan, folder, transport, show)
     journal = federation.journal
     for damage in journal.damage:
-        notify(Note(name, f"{damage}; going back to the checkpoint before it"))
+        note(f"{damage}; going back to the checkpoint before it")
     if journal.entries:
-        notify(
-            Note(name, f"resuming after {len(journal.entries)} of {len(federation.stages)} stages")
-        )
+        note(f"resuming after {len(journal.entries)} of {len(federation.stages)} stages")
     summary = summary | {"backend": transport.backend}
     try:
         with within(plan.scenario.resources):
             if plan.holdings and share_first_step(federation):
-                notify(
-                    Note(name, "took the model of step 0 from an earlier run that made the same")
-                )
+                note("step 0 is shared with another run")
             while len(journal.entries) < len(federation.stages):
                 if federation.advance().kind == "close":
                     results.write_tables(plan, folder, journal.entries)

@@ -10,7 +10,7 @@ from fedcss.core.machine import cpu_count
 from fedcss.engine.plan import Plan
 from fedcss.experiment.drafts import Draft
 from fedcss.experiment.lookup import choices
-from fedcss.experiment.planning import validate
+from fedcss.experiment.validation import validate
 from fedcss.scenario.document import read_document
 from fedcss.scenario.options import Context
 from fedcss.scenario.schema import Scenario

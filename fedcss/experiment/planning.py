@@ -1,6 +1,5 @@
 """From drafts to plans, finding every problem before anything trains."""
 
-import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from fedcss.data.partition import Holdings, partition, pool
 from fedcss.data.source import Item
 from fedcss.engine.plan import Plan, source_of, strategy_of
 from fedcss.experiment.drafts import Draft, drafts, scenario_files
+from fedcss.experiment.validation import validate
 from fedcss.scenario.document import read_document
 from fedcss.scenario.options import Location, Problem, problems_of
 from fedcss.scenario.population import list_sites
@@ -152,37 +152,6 @@ def make_plan(
         sites = {POOLED_SITE: Site(arrivals=(Arrival(step=0, classes=classes),))}
         holdings = {POOLED_SITE: pool(POOLED_SITE, list(holdings.values()), classes)}
     return Plan(scenario, sites, build_steps(sites, scenario.task), holdings)
-
-
-def validate(draft: Draft) -> tuple[Scenario | None, list[Problem]]:
-    """The problems of a document's keys, and the scenario that remains without those keys.
-
-    What remains goes on to the later checks, so that a user hears of every problem at once.
-    """
-    document = copy.deepcopy(draft.document)
-    first: list[Problem] = []
-    while True:
-        try:
-            return Scenario.model_validate(document, context=draft.context), first
-        except ValidationError as error:
-            problems = problems_of(error)
-        first = first or problems
-        if not _leave_out(document, problems[-1][0]):
-            return None, first
-
-
-def _leave_out(node: Any, where: Location) -> bool:
-    """Delete a key or, if it is missing already, the nearest one above it."""
-    if not where:
-        return False
-    key = where[0]
-    if isinstance(node, list) and isinstance(key, int) and key < len(node):
-        pass
-    elif not (isinstance(node, dict) and key in node):
-        return False
-    if not _leave_out(node[key], where[1:]):
-        del node[key]
-    return True
 
 
 def _under(where: Location, parent: Location) -> bool:
