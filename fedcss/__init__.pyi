@@ -1,9 +1,16 @@
 from .api import BatchError as BatchError
+from .api import audit_run as audit_run
 from .api import check as check
 from .api import deploy as deploy
+from .api import export as export
+from .api import init as init
 from .api import load_scenario as load_scenario
 from .api import offers as offers
+from .api import overlays as overlays
+from .api import predict as predict
+from .api import pretrain as pretrain
 from .api import run as run
+from .api import write_report as write_report
 from .core.errors import InputError as InputError
 from .core.errors import RunError as RunError
 from .report.result import Result as Result

@@ -1,9 +1,9 @@
 """The Python entry points. The commands are thin wrappers around them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from fedcss.core.errors import InputError, RunError
 from fedcss.engine.events import Note
@@ -12,8 +12,9 @@ from fedcss.experiment import lookup
 from fedcss.experiment.batch import Backend, run_batch
 from fedcss.experiment.bundle import write_bundle
 from fedcss.experiment.planning import Reference, plan_runs
-from fedcss.experiment.series import complete_series
-from fedcss.report.batch import check_results_file, write_results
+from fedcss.experiment.reporting import rebuild_reports, report_batch, reporting_each
+from fedcss.experiment.stored import StoredRun
+from fedcss.report.batch import check_results_file
 from fedcss.report.progress import progress_display
 from fedcss.report.result import Result, Results
 from fedcss.report.terminal import notes
@@ -69,21 +70,104 @@ def run(
         _several(scenarios), overrides or {}, where="cluster" if ray_address else "local"
     )
     check_results_file(out)
-    with progress_display(len(plans), quiet=not progress) as notify:
+    with progress_display(len(plans), quiet=not progress) as show:
         for plan in plans:
             for note in notes(plan):
-                notify(Note(plan.scenario.name, note))
-        ended = run_batch(plans, out, backend, ray_address, notify)
+                show(Note(plan.scenario.name, note))
+        ended = run_batch(plans, out, backend, ray_address, reporting_each(out, show))
+        if any(not outcome.problems for _, outcome in ended):
+            report_batch(out, show)
     results = Results(Result(job.folder.path) for job, outcome in ended if not outcome.problems)
     failures = [outcome for _, outcome in ended if outcome.problems]
     problems = [f"{outcome.run}: {problem}" for outcome in failures for problem in outcome.problems]
-    if results:
-        write_results(out, complete_series(sorted(out.iterdir())))
     if failures and all(outcome.bad_input for outcome in failures):
         raise InputError(*problems)
     if failures:
         raise BatchError("\n".join(problems), results)
     return results
+
+
+def init(folder: str | Path = ".", out: str | Path = "scenario.yaml") -> Path:
+    """Look at a folder of data, or at a manifest, and write a scenario that runs on it."""
+    from fedcss.experiment.starter import write_starter
+
+    return write_starter(_path(folder), _path(out))
+
+
+def overlays(plan: Plan, out: str | Path) -> list[Path]:
+    """Draw the labels of a checked scenario over some of its images, one sheet for each site."""
+    from fedcss.experiment.pictures import write_overlays
+
+    return write_overlays(plan, _path(out))
+
+
+def write_report(folder: str | Path, *, pictures: bool = False, tensorboard: bool = False) -> Path:
+    """Rebuild the pages, tables and plots of a run or of a folder of runs, without training."""
+    return rebuild_reports(_path(folder), pictures=pictures, tensorboard=tensorboard)
+
+
+def audit_run(
+    run: str | Path | Result,
+    observers: Sequence[Literal["server", "site", "holder"]] = (),
+    unit: Literal["image", "group"] = "group",
+    *,
+    references: bool = True,
+    perceptual: bool = False,
+    backend: Backend = "ray",
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Measure what a run leaked, by default to every observer. Returns the content of audit.json."""
+    from fedcss.experiment import auditing
+
+    if not set(observers) <= {"server", "site", "holder"} or unit not in ("image", "group"):
+        raise InputError("the observers are server, site and holder, and the unit image or group")
+    stored = StoredRun.open(_path(run))
+    with progress_display(2, quiet=not progress) as show:
+        trainer = backend if references else None
+        found = auditing.audit_run(stored, observers, unit, trainer, show, perceptual=perceptual)
+    write_report(stored.folder.path)
+    return found
+
+
+def predict(
+    run: str | Path | Result,
+    images: str | Path | Iterable[str | Path],
+    out: str | Path,
+    *,
+    site: str | None = None,
+    trust_code: bool = False,
+) -> Path:
+    """Write masks or class probabilities for files or folders of images. Returns their table."""
+    stored = StoredRun.open(_path(run), trust=trust_code)
+    from fedcss.experiment import predicting
+
+    inputs = [images] if isinstance(images, str | Path) else images
+    return predicting.predict(stored, [_path(one) for one in inputs], _path(out), site)
+
+
+def export(run: str | Path | Result, out: str | Path | None = None, *, onnx: bool = False) -> Path:
+    """Write a bundle that is fit to hand to others; by default, `<run name>-bundle`."""
+    from fedcss.experiment import exporting
+
+    stored = StoredRun.open(_path(run))
+    return exporting.export(
+        stored, _path(out or f"{stored.folder.path.resolve().name}-bundle"), onnx=onnx
+    )
+
+
+def pretrain(
+    source: str | Path,
+    out: str | Path,
+    *,
+    whitening: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    progress: bool = True,
+) -> Path:
+    """Train an extractor on public images or, given a number of components, fit a whitening."""
+    from fedcss.experiment import pretraining
+
+    with progress_display(1, quiet=not progress) as show:
+        return pretraining.pretrain(str(source), _path(out), whitening, overrides or {}, show)
 
 
 def deploy(
@@ -97,6 +181,10 @@ def deploy(
 def offers() -> list[Offer]:
     """The shipped scenarios, and all that a scenario can pick by name."""
     return [Offer(*row) for row in lookup.descriptions()]
+
+
+def _path(place: str | Path | Result) -> Path:
+    return place.path if isinstance(place, Result) else Path(place).expanduser()
 
 
 def _only(scenario: str | Path, plans: list[Plan]) -> Plan:

@@ -34,6 +34,22 @@ Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a dotted key, such as seed=1."),
 ]
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
+Backend = Annotated[
+    Literal["ray", "serial"], typer.Option(help="serial gives the same result in one process.")
+]
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(help="A folder of data, or a manifest.")] = Path(),
+    out: Annotated[Path, typer.Option(help="The new scenario file.")] = Path("scenario.yaml"),
+) -> None:
+    """Write a commented scenario for your own data."""
+    with _exit_status():
+        from fedcss import api
+
+        console.print(f"Wrote {api.init(folder, out)}. Next: fedcss check {out}", soft_wrap=True)
 
 
 @app.command()
@@ -41,9 +57,7 @@ def run(
     scenarios: Scenarios,
     out: Annotated[Path, typer.Option(help="Each run goes to a folder below this.")] = Path("runs"),
     assignments: Assignments = None,
-    backend: Annotated[
-        Literal["ray", "serial"], typer.Option(help="serial gives the same result in one process.")
-    ] = "ray",
+    backend: Backend = "ray",
     ray_address: Annotated[
         str | None, typer.Option(help="Attach to this Ray cluster instead of starting Ray.")
     ] = None,
@@ -65,7 +79,13 @@ def run(
 
 
 @app.command()
-def check(scenarios: Scenarios, assignments: Assignments = None) -> None:
+def check(
+    scenarios: Scenarios,
+    assignments: Assignments = None,
+    overlays: Annotated[
+        Path | None, typer.Option(help="Draw labels over some images, in this folder.")
+    ] = None,
+) -> None:
     """Validate scenarios and their data, and show what arrives where, without training."""
     with _exit_status():
         from fedcss import api
@@ -76,10 +96,118 @@ def check(scenarios: Scenarios, assignments: Assignments = None) -> None:
         for plan in plans[: 1 if len(plans) > MOST_DETAILED else None]:
             console.print(terminal.timeline_table(plan), terminal.counts_table(plan))
             for note in terminal.notes(plan):
-                console.print(note)
+                console.print(note, soft_wrap=True)
+            for sheet in api.overlays(plan, overlays) if overlays else ():
+                console.print(f"Wrote {sheet}", soft_wrap=True)
         console.print(f"{len(plans)} run{'s' * (len(plans) > 1)}:")
         for plan in plans:
             console.print(f"  {plan.scenario.name}", soft_wrap=True)
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run, or a folder of runs.")],
+    pictures: Annotated[
+        bool, typer.Option("--pictures", help="Draw predictions and replay, under private/.")
+    ] = False,
+    tensorboard: Annotated[
+        bool, typer.Option("--tensorboard", help="Write TensorBoard logs too.")
+    ] = False,
+) -> None:
+    """Rebuild the pages, tables and plots, without training."""
+    with _exit_status():
+        from fedcss import api
+
+        page = api.write_report(folder, pictures=pictures, tensorboard=tensorboard)
+        console.print(f"Wrote {page}", soft_wrap=True)
+
+
+@app.command()
+def audit(
+    run: Run,
+    observer: Annotated[
+        Literal["server", "site", "holder"] | None, typer.Option(help="By default, all three.")
+    ] = None,
+    unit: Annotated[
+        Literal["image", "group"], typer.Option(help="What is a member or not.")
+    ] = "group",
+    references: Annotated[
+        bool, typer.Option(help="Repeat a run of networks twice, for a stronger test.")
+    ] = True,
+    perceptual: Annotated[
+        bool, typer.Option("--perceptual", help="Add SIFID and LPIPS, which download weights.")
+    ] = False,
+    backend: Backend = "ray",
+) -> None:
+    """Measure what a run leaked, and add that to its report."""
+    with _exit_status():
+        from fedcss import api
+        from fedcss.report import terminal
+
+        observers = [observer] if observer else []
+        found = api.audit_run(
+            run, observers, unit, references=references, perceptual=perceptual, backend=backend
+        )
+        console.print(*terminal.audit_output(found), sep="\n")
+        console.print(
+            f"Wrote {run / 'audit.json'}; the rest is in {run / 'report.html'}", soft_wrap=True
+        )
+
+
+@app.command()
+def predict(
+    run: Run,
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGES...", help="Files or folders.")],
+    out: Annotated[Path, typer.Option(help="The folder for the results.")],
+    site: Annotated[str | None, typer.Option(help="Whose model, if each site has one.")] = None,
+    trust_code: Annotated[
+        bool, typer.Option("--trust-code", help="Run the strategy file in a bundle.")
+    ] = False,
+) -> None:
+    """Write masks or class probabilities for new images."""
+    with _exit_status():
+        from fedcss import api
+
+        console.print(
+            f"Wrote {api.predict(run, images, out, site=site, trust_code=trust_code)}",
+            soft_wrap=True,
+        )
+
+
+@app.command()
+def export(
+    run: Run,
+    out: Annotated[
+        Path | None, typer.Option(help="A new folder; by default <run name>-bundle.")
+    ] = None,
+    onnx: Annotated[bool, typer.Option("--onnx", help="Add the model as ONNX.")] = False,
+) -> None:
+    """Write a bundle without images, generators or identifiers."""
+    with _exit_status():
+        from fedcss import api
+
+        console.print(f"Wrote {api.export(run, out, onnx=onnx)}", soft_wrap=True)
+
+
+@app.command()
+def pretrain(
+    source: Annotated[str, typer.Argument(help="A folder of public images, or a scenario.")],
+    out: Annotated[Path, typer.Option(help="A new .safetensors file.")],
+    whitening: Annotated[
+        int | None, typer.Option(min=1, help="Fit a whitening with this many components.")
+    ] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Train a feature extractor, or fit a whitening, on public images."""
+    with _exit_status():
+        from fedcss import api
+        from fedcss.scenario.document import parse_assignments
+
+        api.pretrain(
+            source, out, whitening=whitening, overrides=parse_assignments(assignments or [])
+        )
+        keys = "model.whitening.file" if whitening else "model.backbone, with model.architecture"
+        console.print(f"Wrote {out}. Name it in a scenario as {keys}.", soft_wrap=True)
 
 
 @app.command()
@@ -100,12 +228,13 @@ def deploy(
 @app.command("list")
 def list_offers() -> None:
     """List the shipped scenarios, strategies and data formats."""
-    from fedcss import api
-    from fedcss.report.terminal import table
+    with _exit_status():
+        from fedcss import api
+        from fedcss.report.terminal import table
 
-    for family, offers in groupby(api.offers(), key=lambda offer: offer.family):
-        rows = ((offer.name, offer.task, offer.description) for offer in offers)
-        console.print(table("", (family, "task", ""), rows, text=3))
+        for family, offers in groupby(api.offers(), key=lambda offer: offer.family):
+            rows = ((offer.name, offer.task, offer.description) for offer in offers)
+            console.print(table("", (family, "task", ""), rows, text=3))
 
 
 def _print_results(results: "Results", out: Path) -> None:
@@ -118,7 +247,8 @@ def _print_results(results: "Results", out: Path) -> None:
         console.print(terminal.scores_table(result))
     if len(results) > 1:
         console.print(terminal.series_table(complete_series(result.path for result in results)))
-    console.print(f"Results are in {out / results[0].path.name if len(results) == 1 else out}")
+    folder = out / results[0].path.name if len(results) == 1 else out
+    console.print(f"Results are in {folder}; open {folder / 'report.html'}", soft_wrap=True)
 
 
 @contextmanager
@@ -131,6 +261,9 @@ def _exit_status() -> Iterator[None]:
     except (InputError, RunError) as error:
         typer.echo("\n".join(f"error: {line}" for line in str(error).splitlines()), err=True)
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except OSError as error:
+        typer.echo(f"error: {error.filename}: {error.strerror}", err=True)
+        raise typer.Exit(1) from None
     except KeyboardInterrupt:
         typer.echo("Stopped. The same command resumes from the last finished round.", err=True)
         raise typer.Exit(1) from None

@@ -1,4 +1,3 @@
-name: edd2020-3-1
 description: The EndoCSS paper's 3-1 protocol at one site, with its network and settings. Needs a GPU.
 task: segmentation
 data:
@@ -16,6 +15,7 @@ strategy:
   name: plop
   replay: {generator: singan, preset: authors, per_class: 10, sources_per_class: 10, start_level: 0}
   loss: san_ce
+aggregation: {name: fedavg}
 training:                 # one round a step, so that momentum is never reset within it
   optimizer: sgd
   batch_size: 16

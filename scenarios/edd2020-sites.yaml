@@ -15,11 +15,10 @@ sites:                    # by file prefix, which seems to mark the source hospi
   B: {select: {source: B}, arrivals: *three-one}
   INAB: {select: {source: INAB}, arrivals: *three-one}
   NAF+F: {select: {source: [NAF, F]}, arrivals: *three-one}
-model: {backbone: vit_small_patch14_dinov2.lvd142m}
+model: {backbone: vit_small_patch14_dinov2.lvd142m, layers: 3, head_width: 128}
 strategy:
-  name: plop
-  pod: 0                  # pseudo-labels alone, all of them accepted
-  quantile: 1
-  replay: {generator: singan, preset: fast, size: 168, per_class: 8, sources_per_class: 4}
+  name: sure
+  replay: {generator: singan, preset: fast, size: 168, per_class: 10, sources_per_class: 5}
   loss: san_ce
-training: {rounds: 15, updates: 10, loss_stride: 4}
+aggregation: {name: class_aware}
+training: {rounds: 20, updates: 8, loss_stride: 4, flips: both}

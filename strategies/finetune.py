@@ -2,12 +2,14 @@
 
 from typing import TYPE_CHECKING
 
+from fedcss.method.classification.networks import ClassificationMethod
 from fedcss.method.segmentation.base import SegmentationMethod
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from fedcss.method.segmentation.batch import Batch
+    from fedcss.method.classification import batch as images
+    from fedcss.method.segmentation import batch as pixels
 
 
 class Finetune(SegmentationMethod):
@@ -15,5 +17,14 @@ class Finetune(SegmentationMethod):
 
     marginal = False
 
-    def objective(self, batch: "Batch") -> "Tensor":
+    def objective(self, batch: "pixels.Batch") -> "Tensor":
+        return self.first_objective(batch)
+
+
+class FinetuneClassifier(ClassificationMethod):
+    """Plain cross-entropy on whatever a site has now."""
+
+    marginal = False
+
+    def objective(self, batch: "images.Batch") -> "Tensor":
         return self.first_objective(batch)

@@ -1,49 +1,124 @@
 """The Bayesian classifier on per-feature Gaussian mixtures (Yang et al., MICCAI 2021)."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from fedcss import learning
-from fedcss.core.payloads import Arrays, Kind
-from fedcss.method.classification.base import StatisticsMethod
+from fedcss.core.payloads import Arrays, Kind, per_class_kind
+from fedcss.method.classification.base import FeatureClassifier, Head, StatisticsMethod
+from fedcss.method.protocol import ServerHalf, SiteHalf, Turn
+from fedcss.method.statistics.base import WHITENING, moments_kind
+from fedcss.privacy.min_count import least_support
 from fedcss.scenario.settings import Settings
+from fedcss.scenario.timeline import Step
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from fedcss.learning.mixtures import Mixtures
+
 FIELDS = ("means", "stds", "counts")
-FEWEST_IMAGES = 3
-"""A number that rests on one or two images gives their values away."""
 
 
 class GMM(StatisticsMethod):
     """Sites send the means, standard deviations and count of each class, and nothing else."""
 
-    uploads = (Kind("mixtures", {field: f"*/{field}" for field in FIELDS}, per_class=True),)
+    uploads = (per_class_kind("mixtures", FIELDS),)
 
     components: Annotated[int, Field(ge=1, le=16)] = 2
     variance_floor: PositiveFloat = 0.002
     """Added to every variance, after division by the number of features."""
     priors: Literal["counts", "uniform"] = "counts"
+    learn_weights: bool = False
+    """The components' weights are fitted too, and sent."""
+    em_rounds: NonNegativeInt = 0
+    """Iterations of EM across sites, in place of pooling each site's own fit."""
+
+    def sends(self, settings: Settings) -> tuple[Kind, ...]:
+        if self.em_rounds:
+            return (replace(moments_kind("squares"), scales={}),)
+        if settings.privacy.dp:
+            return (moments_kind("squares"),)
+        return (
+            (per_class_kind("mixtures", (*FIELDS, "weights")),)
+            if self.learn_weights
+            else self.uploads
+        )
+
+    def receives(self, settings: Settings) -> Kind | None:
+        if self.em_rounds:
+            return Kind("estimates", {"whitening": f"{WHITENING}*", "mixtures": "estimate:*"})
+        return super().receives(settings)
+
+    def rounds(self, settings: Settings, step: Step) -> int:
+        return 1 + self.em_rounds
+
+    def remarks(self, settings: Settings) -> Iterator[str]:
+        if settings.privacy.dp:
+            yield "under privacy.dp, gmm sends noisy sums and fits one Gaussian to each feature"
+
+    def summary(self, features: "Tensor", weights: "Tensor", settings: Settings) -> Arrays:
+        base = FeatureClassifier if settings.privacy.dp else StatisticsMethod
+        return base.summary(self, features, weights, settings)
 
     def summarise(self, features: "Tensor", settings: Settings) -> Arrays:
-        floor = self.variance_floor / features.shape[1]
-        support = min(FEWEST_IMAGES, settings.privacy.min_count)
-        means, stds, _ = learning.fit_releasable_mixtures(features, self.components, floor, support)
-        counts = features.new_tensor([len(features)]).long()
-        return {"means": means[None], "stds": stds[None], "counts": counts}
+        floor, support = (
+            self.variance_floor / features.shape[1],
+            least_support(settings.privacy.min_count),
+        )
+        fitted = learning.fit_releasable_mixtures(
+            features, self.components, floor, support, learn_weights=self.learn_weights
+        )
+        sent = {
+            name: a[None]
+            for name, a in fitted._asdict().items()
+            if name in FIELDS or self.learn_weights
+        }
+        return sent | {"counts": features.new_tensor([len(features)]).long()}
 
     def join(self, summaries: Iterable[Arrays]) -> Arrays:
-        """Stack the sites' fits, sorted by their content."""
+        """Stack the sites' fits, sorted by their content. Noisy sums simply add."""
         import torch
 
-        fits = [fit for one in summaries for fit in zip(*map(one.__getitem__, FIELDS), strict=True)]
+        if "sums" in (summaries := list(summaries))[0]:
+            return FeatureClassifier.join(self, summaries)
+        fields = (*FIELDS, *["weights"] * self.learn_weights)
+        fits = [fit for one in summaries for fit in zip(*map(one.__getitem__, fields), strict=True)]
         fits.sort(key=lambda fit: [array.numpy().tobytes() for array in fit])
-        return {field: torch.stack([fit[at] for fit in fits]) for at, field in enumerate(FIELDS)}
+        return {field: torch.stack([fit[at] for fit in fits]) for at, field in enumerate(fields)}
 
     def score(self, features: "Tensor", summary: Arrays) -> "Tensor":
-        likelihood = learning.log_likelihood(features, learning.pool_mixtures(**summary))
-        prior = summary["counts"].sum().double().log().item() if self.priors == "counts" else 0
-        return likelihood + prior
+        return self._posterior(features, learning.pool_mixtures(**summary), summary)
+
+    def head(self, summaries: Sequence[Arrays], settings: Settings) -> Head:
+        import torch
+
+        if not settings.privacy.dp:
+            return super().head(summaries, settings)
+        floor = self.variance_floor / len(summaries[0]["sums"])
+        classes = list(zip(learning.pooled_gaussians(summaries, floor), summaries, strict=True))
+        return lambda features: torch.stack([self._posterior(features, *one) for one in classes], 1)
+
+    def server(self, settings: Settings) -> ServerHalf:
+        from fedcss.method.statistics.federated_em import MaximisationServer
+
+        options = self.components, self.variance_floor, self.learn_weights
+        return (
+            MaximisationServer(self, settings, *options)
+            if self.em_rounds
+            else super().server(settings)
+        )
+
+    def site(self, turn: Turn) -> SiteHalf:
+        from fedcss.method.statistics.federated_em import ExpectationSite
+
+        return ExpectationSite(self, turn) if self.em_rounds else super().site(turn)
+
+    def _posterior(self, features: "Tensor", mixtures: "Mixtures", summary: Arrays) -> "Tensor":
+        likelihood = learning.log_likelihood(features, mixtures)
+        if self.priors == "uniform":
+            return likelihood
+        return likelihood + summary["counts"].sum().double().clamp_min(1).log().to(likelihood)

@@ -1,7 +1,6 @@
 """PLOP: pseudo-labels and local POD (Douillard et al., CVPR 2021)."""
 
-import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field, NonNegativeFloat
@@ -28,28 +27,29 @@ class PLOP(SegmentationMethod):
     quantile: Annotated[float, Field(gt=0, le=1)] = 0.5
     """The share of the previous model's labels that is accepted, class by class."""
 
-    def calibrate(self, batches: Iterable[tuple["Tensor", "Tensor"]], classes: int) -> "Tensor":
-        return learning.uncertainty_thresholds(batches, classes, self.quantile)
+    def quantiles(self) -> Sequence[float]:
+        return (self.quantile,)
 
     def objective(self, batch: "Batch") -> "Tensor":
-        loss = self.pseudo_label_loss(batch)
+        labels, weights = self.pseudo_labels(batch)
+        loss = self.label_loss(batch, labels, weights)
         return loss + self.pod_loss(batch) if self.pod else loss
 
-    def pseudo_label_loss(self, batch: "Batch") -> "Tensor":
-        """An image counts as much as the teacher is sure of it; lesions in replay count in full."""
+    def pseudo_labels(self, batch: "Batch") -> tuple["Tensor", "Tensor"]:
+        """With each pixel's weight: as much as the teacher is sure of its image, or 1 in replay."""
         assert batch.calibration is not None
+        thresholds = batch.calibration[min(batch.epoch, len(batch.calibration) - 1)]
         labels, sure = learning.relabel_background(
-            batch.labels, batch.teacher_logits, batch.calibration, batch.labelled
+            batch.labels, batch.teacher_logits, thresholds, batch.labelled
         )
         replayed_lesion = batch.replayed[:, None, None] & (batch.labels != 0)
-        weights = sure[:, None, None].where(~replayed_lesion, 1.0)
+        return labels, sure[:, None, None].where(~replayed_lesion, 1.0)
+
+    def label_loss(self, batch: "Batch", labels: "Tensor", weights: "Tensor") -> "Tensor":
         return (weights * batch.cross_entropy(batch.foreign, labels)).mean()
 
     def pod_loss(self, batch: "Batch") -> "Tensor":
-        step, student, teacher = batch.step, batch.student, batch.teacher
-        folded = learning.fold_logits(student.small_logits, len(step.old))
-        total = LOGIT_SHARE * learning.local_pod(folded, teacher.small_logits)
-        for ours, theirs in zip(student.maps, teacher.maps, strict=True):
+        total = LOGIT_SHARE * learning.local_pod(batch.folded, batch.teacher.small_logits)
+        for ours, theirs in zip(batch.student.maps, batch.teacher.maps, strict=True):
             total = total + learning.local_pod(ours, theirs)
-        growth = math.sqrt(len(step.classes) / max(1, len(step.new)))
-        return self.pod * growth * total / (len(student.maps) + 1)
+        return self.pod * batch.growth * total / (len(batch.student.maps) + 1)

@@ -14,8 +14,8 @@ from fedcss.core.labels import class_key
 from fedcss.core.payloads import Payload
 from fedcss.data.view import View
 from fedcss.engine.site import SiteHost
-from fedcss.method.classification.halves import StatisticsSite
 from fedcss.method.segmentation.site import SegmentationSite
+from fedcss.method.statistics.halves import StatisticsSite
 
 
 @pytest.fixture

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 import torch
+from fedcss.method.aggregation import FedAvg
+from fedcss.method.segmentation.server import SegmentationServer
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
@@ -15,9 +17,7 @@ from fedcss.learning.encoders import build_encoder
 from fedcss.learning.losses import cross_entropy_map, self_adaptive_noise
 from fedcss.learning.pseudo_labels import confident_labels, relabel_background
 from fedcss.learning.segmenter import Segmenter, random_row, row_name
-from fedcss.method.aggregation import FedAvg
 from fedcss.method.replay.memory import select_sources
-from fedcss.method.segmentation.server import SegmentationServer
 from fedcss.scenario.settings import Data, Model, Settings, Training
 from fedcss.scenario.timeline import Step
 

@@ -92,5 +92,11 @@ def model_of(result):
 
 def outputs(folder):
     """The files of a run that must not depend on how it was run."""
-    names = ("model.safetensors", "metrics.csv", "messages.csv", "confusion.csv", "absences.csv")
-    return {name: (folder / name).read_bytes() for name in names}
+    tables = ("metrics.csv", "messages.csv", "confusion.csv", "absences.csv")
+    paths = [
+        *folder.glob("model.safetensors"),
+        *folder.glob("models/*"),
+        *map(folder.joinpath, tables),
+    ]
+    assert len(paths) > len(tables)
+    return {path.name: path.read_bytes() for path in paths}

@@ -1,5 +1,6 @@
 """The label space: classes are known by name, and numbered in order of arrival."""
 
+import unicodedata
 from typing import Literal
 from urllib.parse import quote
 
@@ -14,6 +15,11 @@ IGNORE = 255
 SERVER = "server"
 ALL, OLD, NEW = "all", "old", "new"
 """What the result tables call the server, every site or class together, and groups of classes."""
+
+
+def fold(name: str) -> str:
+    """A name without what people and file systems vary: letter case, and how accents are coded."""
+    return unicodedata.normalize("NFC", name.casefold())
 
 
 def class_key(name: str) -> str:

@@ -5,7 +5,8 @@ from collections import defaultdict
 
 from fedcss.core.errors import InputError
 from fedcss.core.labels import Task
-from fedcss.data.source import Item, Source, image_files
+from fedcss.data.images import images_by_stem
+from fedcss.data.source import Item, Source
 from fedcss.scenario.options import LocalPath
 
 PAINTING_ORDER = ("BE", "suspicious", "polyp", "HGD", "cancer")
@@ -31,11 +32,11 @@ class EDD2020(Source):
         return tuple(sorted(PAINTING_ORDER, key=str.lower))
 
     def catalogue(self, task: Task) -> list[Item]:
-        frames = image_files(self.root / "originalImages")
+        frames = images_by_stem(self.root / "originalImages", deep=False)
         by_folded = {name.lower(): name for name in PAINTING_ORDER}
         masks: dict[str, dict[str, str]] = defaultdict(dict)
         problems = []
-        for stem, path in image_files(self.root / "masks").items():
+        for stem, path in images_by_stem(self.root / "masks", deep=False).items():
             frame, _, label = stem.removesuffix("_mask").rpartition("_")
             if frame in frames and label.lower() in by_folded:
                 masks[frame][by_folded[label.lower()]] = str(path)
@@ -48,7 +49,8 @@ class EDD2020(Source):
                 problems.append(f"{path}: has no mask, though every EDD2020 frame has one")
             files = (str(path), *(masks[stem][name] for name in classes))
             columns = {"id": stem, "source": re.sub(r"^EDD2020_|\d+$", "", stem)}
-            items.append(Item(stem, NEAR_DUPLICATES.get(stem, stem), classes, files, columns))
+            group = NEAR_DUPLICATES.get(stem, stem)
+            items.append(Item(stem, group, classes, files, columns, masked=classes))
         if problems:
             raise InputError(*problems)
         return items

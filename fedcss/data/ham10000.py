@@ -2,7 +2,8 @@
 
 from fedcss.core.errors import InputError
 from fedcss.core.labels import Task
-from fedcss.data.source import Item, Source, image_files
+from fedcss.data.images import images_by_stem
+from fedcss.data.source import Item, Source
 from fedcss.data.tables import read_table
 from fedcss.scenario.options import LocalPath, unknown
 
@@ -19,14 +20,14 @@ class HAM10000(Source):
         return DIAGNOSES
 
     def catalogue(self, task: Task) -> list[Item]:
-        images = image_files(self.root, "**/*")
+        images = images_by_stem(self.root)
         tables = [self.root / f"HAM10000_metadata{suffix}" for suffix in (".csv", ".tab", "")]
         table = next((path for path in tables if path.is_file()), None)
         if table is None:
             raise InputError(f"{self.root} holds no HAM10000_metadata or HAM10000_metadata.csv")
         items: dict[str, Item] = {}
         problems = []
-        for line, row in read_table(table, ("lesion_id", "image_id", "dx")).items():
+        for line, row in read_table(table, ("lesion_id", "image_id", "dx")).rows.items():
             name, label = row["image_id"], row["dx"].lower()
             if label not in DIAGNOSES:
                 problems.append(f"{table}: line {line}: {unknown('dx', label, DIAGNOSES)}")

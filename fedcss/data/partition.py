@@ -1,12 +1,14 @@
 """Who holds which image, and when its labels arrive."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
+from fedcss.core.labels import fold
 from fedcss.core.seeds import derive_seed
-from fedcss.data.source import Item
-from fedcss.data.splits import PARTS, Part, deal, split_groups
+from fedcss.data.source import PARTS, Item, Part
+from fedcss.data.splits import HEALTHY, deal, split_groups
 from fedcss.scenario.options import Problem, invalid, unknown
 from fedcss.scenario.schema import Site
 from fedcss.scenario.settings import Split
@@ -33,19 +35,25 @@ class Holdings:
 
 
 def partition(
-    items: Sequence[Item], sites: Mapping[str, Site], split: Split, retain: bool
+    items: Sequence[Item],
+    sites: Mapping[str, Site],
+    split: Split,
+    retain: bool,
+    first_steps: Mapping[str, int] | None = None,
 ) -> dict[str, Holdings]:
     """Split the catalogue, share it out among the sites and schedule their training images.
 
-    Raises a validation error if a selection is unknown, or if sites claim the same image.
+    Given the step at which each class first arrives, the labelling is disjoint. Raises a
+    validation error if a selection is unknown, or if sites claim the same image.
     """
+    sites = _selecting_by_name(items, sites)
     if problems := list(_selection_problems(items, sites)):
         raise invalid(problems)
     part_of = split_groups(items, split)
     held: dict[str, dict[Part, list[Item]]] = {name: {p: [] for p in PARTS} for name in sites}
     for claimants, claimed in _claims(items, sites).items():
         for part in PARTS:
-            members = [item for item in claimed if part_of[item.group] == part]
+            members = [item for item in claimed if part_of.get(item.group) == part]
             owners = _owners(members, {name: sites[name] for name in claimants}, split.seed)
             for item in members:
                 if item.group in owners:
@@ -54,7 +62,9 @@ def partition(
         name: Holdings(
             name,
             {part: tuple(sorted(held[name][part], key=lambda item: item.id)) for part in PARTS},
-            _deliveries(held[name]["train"], site, retain, derive_seed(split.seed, name)),
+            _deliveries(
+                held[name]["train"], site, retain, derive_seed(split.seed, name), first_steps or {}
+            ),
         )
         for name, site in sites.items()
     }
@@ -67,35 +77,53 @@ def pool(site: str, holdings: Sequence[Holdings], classes: tuple[str, ...]) -> H
     return Holdings(site, items, (Delivery(0, classes, False, arriving),))
 
 
+def _selecting_by_name(items: Sequence[Item], sites: Mapping[str, Site]) -> Mapping[str, Site]:
+    """If the data's column `site` names the sites, each selects its own rows by default."""
+    named = {fold(item.columns["site"]) for item in items if "site" in item.columns}
+    if not named & set(map(fold, sites)):
+        return sites
+    return {
+        name: site if site.select else site.model_copy(update={"select": {"site": (name,)}})
+        for name, site in sites.items()
+    }
+
+
 def _selection_problems(items: Sequence[Item], sites: Mapping[str, Site]) -> Iterator[Problem]:
     columns = dict.fromkeys(column for item in items[:1] for column in item.columns)
+
+    @cache
+    def values(column: str) -> dict[str, str]:
+        return {fold(value): value for value in sorted({item.columns[column] for item in items})}
+
     for name, site in sites.items():
-        for column, wanted in site.select.items():
-            where = ("sites", name, "select", column)
-            if column not in columns:
-                yield where, unknown("column", column, columns)
-                continue
-            values = {item.columns[column] for item in items}
-            for value in wanted:
-                if value not in values:
-                    yield where, unknown("value", value, sorted(values))
+        selections = {("sites", name): site.select} | {
+            ("sites", name, "arrivals", at): one.select for at, one in enumerate(site.arrivals)
+        }
+        for parent, selection in selections.items():
+            for column, wanted in selection.items():
+                where = (*parent, "select", column)
+                if fold(column) not in columns:
+                    yield where, unknown("column", column, columns)
+                    continue
+                for value in (value for value in wanted if fold(value) not in values(fold(column))):
+                    yield where, unknown("value", value, values(fold(column)).values())
+
+
+def _selector(selection: Mapping[str, Sequence[str]]) -> Callable[[Item], bool]:
+    wanted = {fold(column): set(map(fold, values)) for column, values in selection.items()}
+    return lambda item: all(fold(item.columns[key]) in values for key, values in wanted.items())
 
 
 def _claims(items: Sequence[Item], sites: Mapping[str, Site]) -> dict[tuple[str, ...], list[Item]]:
     """The items, sorted by which sites select them."""
-    columns = sorted({column for site in sites.values() for column in site.select})
+    columns = sorted({fold(column) for site in sites.values() for column in site.select})
+    selectors = {name: _selector(site.select) for name, site in sites.items()}
     alike = defaultdict(list)
     for item in items:
         alike[tuple(item.columns[column] for column in columns)].append(item)
     claims: dict[tuple[str, ...], list[Item]] = defaultdict(list)
     for members in alike.values():
-        row = members[0].columns
-        claimants = tuple(
-            name
-            for name, site in sites.items()
-            if all(row[column] in wanted for column, wanted in site.select.items())
-        )
-        if claimants:
+        if claimants := tuple(name for name in sites if selectors[name](members[0])):
             claims[claimants] += members
     return claims
 
@@ -105,11 +133,7 @@ def _owners(items: Sequence[Item], claimants: Mapping[str, Site], seed: int) -> 
     names = list(claimants)
 
     def shares(label: str) -> list[float]:
-        wanted = [
-            site.share.get(label, 0.0) if isinstance(site.share, dict) else site.share
-            for site in claimants.values()
-        ]
-        taken = [1.0 if share is None else share for share in wanted]
+        taken = [_share(site, label) for site in claimants.values()]
         if sum(taken) > 1 + 1e-6:
             cause = (
                 f"{', '.join(names[:6])} claim the same images, {sum(taken):.0%} of them in all; "
@@ -122,14 +146,39 @@ def _owners(items: Sequence[Item], claimants: Mapping[str, Site], seed: int) -> 
     return {group: names[hand] for group, hand in hands.items() if hand < len(names)}
 
 
-def _deliveries(items: Sequence[Item], site: Site, retain: bool, seed: int) -> tuple[Delivery, ...]:
-    """A class that arrives several times has its groups dealt evenly among those arrivals."""
+def _share(site: Site, label: str) -> float:
+    if not isinstance(site.share, dict):
+        return 1.0 if site.share is None else site.share
+    if label == HEALTHY:
+        return min(site.share.values(), default=0.0)
+    return site.share.get(label, 0.0)
+
+
+def _deliveries(
+    items: Sequence[Item], site: Site, retain: bool, seed: int, first_steps: Mapping[str, int]
+) -> tuple[Delivery, ...]:
+    """A class that several arrivals could bring has its groups dealt evenly among them.
+
+    A frame without a lesion comes with any one arrival.
+    """
     arrivals = sorted(site.arrivals, key=lambda arrival: arrival.step)
+    selectors = [_selector(arrival.select) for arrival in arrivals]
+    waiting = defaultdict(list)
+    for item in items:
+        earliest = max((first_steps.get(label, 0) for label in item.classes), default=0)
+        for label in item.classes or (HEALTHY,):
+            turns = tuple(
+                number
+                for number, arrival in enumerate(arrivals)
+                if label in (*arrival.classes, HEALTHY)
+                and arrival.step >= earliest
+                and selectors[number](item)
+            )
+            if turns:
+                waiting[label, turns].append(replace(item, classes=(label,)))
     brought_by: dict[tuple[str, str], int] = {}
-    for label in {label for arrival in arrivals for label in arrival.classes}:
-        turns = [number for number, arrival in enumerate(arrivals) if label in arrival.classes]
+    for (label, turns), members in waiting.items():
         even = [1 / len(turns)] * len(turns)
-        members = [replace(item, classes=(label,)) for item in items if label in item.classes]
         hands = deal(members, lambda _: even, derive_seed(seed, label))  # noqa: B023
         brought_by |= {(item.id, label): turns[hands[item.group]] for item in members}
 
@@ -145,7 +194,7 @@ def _deliveries(items: Sequence[Item], site: Site, retain: bool, seed: int) -> t
             {
                 item.id: labelled(item, number)
                 for item in items
-                if any(brought_by.get((item.id, label)) == number for label in item.classes)
+                if any(brought_by.get((item.id, c)) == number for c in item.classes or (HEALTHY,))
             },
         )
         for number, arrival in enumerate(arrivals)

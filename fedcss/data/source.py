@@ -1,17 +1,24 @@
 """What a data format provides: a catalogue of items, and their pixels on request."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal
 
-from PIL import Image, ImageOps
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
 
 from fedcss.core.errors import InputError
 from fedcss.core.labels import Task
 from fedcss.core.seeds import digest, file_digest
-from fedcss.scenario.settings import Data
+from fedcss.data.images import open_image
+from fedcss.data.masks import Mask, binary_mask
+from fedcss.scenario.settings import Data, Settings
+
+Part = Literal["train", "validation", "test"]
+PARTS: tuple[Part, ...] = ("train", "validation", "test")
 
 
 @dataclass(frozen=True)
@@ -22,11 +29,17 @@ class Item:
     group: str
     """The patient, lesion or video. A group is never divided between training and testing."""
     classes: tuple[str, ...]
-    """Its class, or for segmentation every class that has a mask, in painting order."""
+    """Its class, or for segmentation every class that it shows, in painting order."""
     files: tuple[str, ...] = ()
-    """The image file, then one mask file for each class."""
+    """The image file, then its mask files."""
     columns: Mapping[str, str] = field(default_factory=dict)
-    """What a site's `select` can look at."""
+    """What a `select` can look at."""
+    masked: tuple[str, ...] = ()
+    """The class of each mask file, unless one file holds them all."""
+    part: Part | None = None
+    """Set where the data come with a split."""
+    origin: str = ""
+    """The site whose own data it belongs to, if not the scenario's."""
 
 
 class Source(Data):
@@ -34,53 +47,85 @@ class Source(Data):
 
     tasks: ClassVar[tuple[Task, ...]]
 
-    @abstractmethod
     def class_names(self, task: Task) -> tuple[str, ...]:
-        """Every class that the data can hold."""
+        """Every class that the data can hold, or none if only the catalogue can tell."""
+        return ()
 
     @abstractmethod
     def catalogue(self, task: Task) -> list[Item]:
-        """Every item, in an order that does not depend on the file system. Reads no pixels."""
+        """Every item. It reads no pixels, so the classes that masks show are filled in later."""
 
     def image(self, item: Item) -> Image.Image:
-        return open_image(item.files[0], "RGB")
+        return open_image(item.files[0])
 
-    def masks(self, item: Item) -> list[Image.Image]:
-        """One grey image for each of the item's classes, bright where the class is."""
-        masks = [open_image(path, "L") for path in item.files[1:]]
-        size = self.image(item).size
-        for path, mask in zip(item.files[1:], masks, strict=True):
-            if mask.size != size:
-                raise InputError(f"{path}: the mask measures {mask.size}, but its image {size}")
+    def read_masks(self, item: Item) -> dict[str, Mask]:
+        """By class, in painting order."""
+        masks: dict[str, Mask] = {}
+        for name, path in zip(item.masked, item.files[1:], strict=True):
+            mask = binary_mask(path)
+            if masks.setdefault(name, mask).shape != mask.shape:
+                raise InputError(f"{path}: differs in size from another mask of its image")
+            masks[name] |= mask
         return masks
+
+    @property
+    def embedded(self) -> bool:
+        """Whether it holds features in place of images."""
+        return False
+
+    def vectors(self, items: Sequence[Item]) -> NDArray[np.float32]:
+        """(items, features), if it is `embedded`."""
+        raise NotImplementedError
+
+    def passed_over(self, items: Sequence[Item]) -> list[Path]:
+        """The files among a user's images that no item uses."""
+        return []
 
     def content_digest(self, item: Item) -> str:
         """Changes whenever the item's pixels do."""
-        try:
-            return digest([file_digest(path) for path in item.files])
-        except OSError as error:
-            raise InputError(f"{error.filename}: {error.strerror}") from None
+        return digest([readable_digest(path) for path in item.files])
 
 
-def open_image(path: str, mode: str) -> Image.Image:
+class Combined(Source):
+    """The scenario's data and the sites' own, each read by its own format."""
+
+    parts: Mapping[str, Source]
+    """By origin."""
+
+    def catalogue(self, task: Task) -> list[Item]:
+        raise NotImplementedError("each part has a catalogue of its own")
+
+    def image(self, item: Item) -> Image.Image:
+        return self.parts[item.origin].image(item)
+
+    def read_masks(self, item: Item) -> dict[str, Mask]:
+        return self.parts[item.origin].read_masks(item)
+
+    @property
+    def embedded(self) -> bool:
+        return any(part.embedded for part in self.parts.values())
+
+    def vectors(self, items: Sequence[Item]) -> NDArray[np.float32]:
+        rows = [self.parts[item.origin].vectors([item]) for item in items]
+        return np.concatenate(rows or [self.parts[""].vectors([])])
+
+    def content_digest(self, item: Item) -> str:
+        return self.parts[item.origin].content_digest(item)
+
+
+def source_of(settings: Settings) -> Source:
+    assert isinstance(settings.data, Source)
+    return settings.data
+
+
+def combine(shared: Source, own: Mapping[str, Source]) -> Source:
+    if not own:
+        return shared
+    return Combined(format="combined", image_size=shared.image_size, parts={"": shared, **own})
+
+
+def readable_digest(path: str) -> str:
     try:
-        with Image.open(path) as image:
-            if mode == "RGB" and image.mode[0] in "IF":
-                raise ValueError("more than 8 bits a pixel would be clipped; convert it first")
-            return ImageOps.exif_transpose(image).convert(mode)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"{path}: not a readable image ({error})") from None
-
-
-def image_files(folder: Path, pattern: str = "*") -> dict[str, Path]:
-    """The images in a folder, by stem. Other files and hidden ones are passed over."""
-    if not folder.is_dir():
-        raise InputError(f"there is no folder {folder}")
-    suffixes = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff"}
-    found: dict[str, Path] = {}
-    for path in sorted(folder.glob(pattern), key=str):
-        if path.suffix.lower() in suffixes and not path.name.startswith("."):
-            twin = found.setdefault(path.stem, path)
-            if twin != path and file_digest(twin) != file_digest(path):
-                raise InputError(f"{twin} and {path} share a name but differ; remove one")
-    return found
+        return file_digest(path)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None

@@ -2,16 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Literal
 
 import numpy as np
 
 from fedcss.core.seeds import derive_seed
-from fedcss.data.source import Item
+from fedcss.data.source import Item, Part
 from fedcss.scenario.settings import Split
 
-Part = Literal["train", "validation", "test"]
-PARTS: tuple[Part, ...] = ("train", "validation", "test")
+HEALTHY = ""
+"""The stratum of images that show no class."""
 
 
 def deal(
@@ -27,7 +26,7 @@ def deal(
     classes: dict[str, set[str]] = defaultdict(set)
     for item in items:
         sizes[item.group] += 1
-        classes[item.group].update(item.classes)
+        classes[item.group].update(item.classes or (HEALTHY,))
     frequency = Counter(name for names in classes.values() for name in names)
     strata = {
         group: sorted(names, key=lambda name: (frequency[name], name))
@@ -47,12 +46,24 @@ def deal(
 
 
 def split_groups(items: Sequence[Item], split: Split) -> dict[str, Part]:
-    """The part that each group belongs to. It depends on neither the sites nor the arrivals.
+    """The part that each group belongs to; a public group has none.
 
-    The test part is set aside first, so that it stays the same whatever the validation share.
+    It depends on neither the sites nor the arrivals. Each part that the data do not bring is set
+    aside from what is left for training: the test part first, so that it stays the same whatever
+    the other shares.
     """
-    tested = deal(items, lambda _: (1 - split.test, split.test), derive_seed(split.seed, "test"))
-    rest = [item for item in items if not tested[item.group]]
-    share = split.validation / (1 - split.test)
-    hands = deal(rest, lambda _: (1 - share, share), derive_seed(split.seed, "validation"))
-    return {group: PARTS[hands[group]] if group in hands else "test" for group in tested}
+    parts: dict[str, Part] = {item.group: item.part or "train" for item in items}
+    given = set(parts.values())
+
+    def set_aside(purpose: str, share: float) -> list[str]:
+        if purpose in given or not share:
+            return []
+        rest = [item for item in items if parts[item.group] == "train"]
+        hands = deal(rest, lambda _: (1 - share, share), derive_seed(split.seed, purpose))
+        return [group for group, hand in hands.items() if hand]
+
+    parts |= dict.fromkeys(set_aside("test", split.test), "test")
+    share = split.validation / (1 if "test" in given else 1 - split.test)
+    parts |= dict.fromkeys(set_aside("validation", share), "validation")
+    public = set(set_aside("public", split.public))
+    return {group: part for group, part in parts.items() if group not in public}

@@ -13,6 +13,7 @@ from pydantic import Field, NonNegativeInt
 
 from fedcss.core.labels import Task
 from fedcss.core.seeds import derive_seed, digest
+from fedcss.data.masks import Mask
 from fedcss.data.source import Item, Source
 
 Field2D = NDArray[np.float64]
@@ -87,11 +88,13 @@ class Synthetic(Source):
         pixels += random.normal(0, 0.01, pixels.shape)
         return Image.fromarray((pixels.clip(0, 1) * 255).astype(np.uint8))
 
-    def masks(self, item: Item) -> list[Image.Image]:
-        return [Image.fromarray(outline > 0).convert("L") for outline in self._outlines(item)]
+    def read_masks(self, item: Item) -> dict[str, Mask]:
+        outlines = zip(item.classes, self._outlines(item), strict=True)
+        return {name: outline > 0 for name, outline in outlines}
 
     def content_digest(self, item: Item) -> str:
-        return digest(self.seed, self.image_size, item)
+        drawn_from = ("id", "group", "classes", "files", "columns")
+        return digest(self.seed, self.image_size, {key: getattr(item, key) for key in drawn_from})
 
     def _outlines(self, item: Item) -> list[Field2D]:
         """For each lesion a field that is positive inside it. Two lesions lie on opposite sides."""

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fedcss.core.seeds import digest
+from fedcss.core.labels import IGNORE, fold
+from fedcss.core.seeds import derive_seed, digest
+from fedcss.data.masks import VOID
 from fedcss.data.partition import Holdings
-from fedcss.data.source import Item, Source
-from fedcss.data.splits import Part
+from fedcss.data.source import Item, Part, Source
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,19 @@ class View:
     examples: tuple[Example, ...]
     labelled: tuple[str, ...]
     """The classes that the site labels here, whether or not an example shows them."""
+    corruption: tuple[str, int] | None = None
+    """A name and a severity."""
+    passing: bool = False
+    """It is looked at once, so nothing of it is cached."""
 
     def __len__(self) -> int:
         return len(self.examples)
 
     def take(self, positions: Sequence[int]) -> "View":
         return replace(self, examples=tuple(self.examples[at] for at in positions))
+
+    def showing(self, name: str) -> "View":
+        return replace(self, examples=tuple(one for one in self.examples if name in one.classes))
 
     def chunks(self, size: int) -> Iterator["View"]:
         for start in range(0, len(self), size):
@@ -75,6 +83,17 @@ class View:
             pixels[at] = np.asarray(image).transpose(2, 0, 1)
         return pixels
 
+    def corrupted(self, images: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        """Its decoded images under its corruption, which each image's content seeds."""
+        from fedcss.data.corruptions import corrupt
+
+        assert self.corruption
+        changed = [
+            corrupt(image.transpose(1, 2, 0), *self.corruption, derive_seed(content))
+            for image, content in zip(images, self.digests(), strict=True)
+        ]
+        return np.stack(changed).transpose(0, 3, 1, 2)
+
     def label_maps(self, classes: Sequence[str]) -> NDArray[np.uint8]:
         """Paint (examples, size, size) indices into `classes`.
 
@@ -83,11 +102,10 @@ class View:
         size = self.source.image_size
         maps = np.zeros((len(self), size, size), np.uint8)
         for painted, example in zip(maps, self.examples, strict=True):
-            masks = self.source.masks(example.item)
-            for name, mask in zip(example.item.classes, masks, strict=True):
-                inside = np.asarray(mask.resize((size, size), Image.Resampling.NEAREST))
-                label = classes.index(name) if name in example.labelled else 0
-                painted[inside > np.asarray(mask).max() // 2] = label
+            labels = {fold(name): classes.index(name) for name in example.classes} | {VOID: IGNORE}
+            for name, mask in self.source.read_masks(example.item).items():
+                inside = Image.fromarray(mask).resize((size, size), Image.Resampling.NEAREST)
+                painted[np.asarray(inside)] = labels.get(fold(name), 0)
         return maps
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from pydantic import TypeAdapter
 
-from fedcss.core.payloads import Arrays
+from fedcss.core.payloads import Arrays, by_class, flatten, prefixed, under
 from fedcss.core.seeds import digest
 from fedcss.engine.loop import Federation
 from fedcss.learning.backbones import weights_digest
@@ -20,22 +20,30 @@ _ENTRIES = TypeAdapter(list[Entry])
 def share_first_step(federation: Federation) -> bool:
     """Bring a run to the end of step 0's rounds. True if another run had done the work."""
     journal = federation.journal
-    stages = 1 + federation.server.rounds(federation.plan.steps[0])
-    if len(journal.entries) >= stages or federation.strategy.first_step() is None:
+    scenario, record = federation.plan.scenario, federation.folder.record(0, "").parent
+    stages = 1 + federation.rounds(federation.plan.steps[0])
+    unique = scenario.privacy.dp or scenario.strategy.file or federation.strategy.personal(scenario)
+    if len(journal.entries) >= stages or unique or federation.strategy.first_step() is None:
         return False
 
     def train() -> Arrays:
         while len(journal.entries) < stages:
             federation.advance()
         entries = bytearray(_ENTRIES.dump_json(journal.entries))
-        record = torch.frombuffer(entries, dtype=torch.uint8)
-        return load_arrays(journal.model_file) | {"journal": record}
+        uploads = flatten({path.name: load_arrays(path) for path in record.glob("*.safetensors")})
+        return (
+            prefixed("model:", load_arrays(journal.model_file))
+            | prefixed("record:", uploads)
+            | {"journal": torch.frombuffer(entries, dtype=torch.uint8)}
+        )
 
-    model = cached("first-steps", _key(federation), train)
-    entries = _ENTRIES.validate_json(model.pop("journal").numpy().tobytes())
+    shared = cached("first-steps", _key(federation), train)
+    entries = _ENTRIES.validate_json(shared["journal"].numpy().tobytes())
     if not (missing := entries[len(journal.entries) :]):
         return False
-    save_arrays(journal.file_of(entries[-1].model), model)
+    save_arrays(journal.file_of(entries[-1].model), under("model:", shared))
+    for name, arrays in by_class(under("record:", shared)).items():
+        save_arrays(record / name, arrays)
     for entry in missing:
         journal.commit(replace(entry, seconds={}))
     return True
@@ -48,7 +56,7 @@ def _key(federation: Federation) -> str:
     for name in (name for name, site in plan.sites.items() if site.present(0)):
         view = plan.arriving(name, step)
         labelled = [view.labelled, *(example.labelled for example in view.examples)]
-        sites.append((name, view.label_digests(step.classes), labelled))
+        sites.append((name, federation.seats[name], view.label_digests(step.classes), labelled))
     return digest(
         federation.strategy.first_step(),
         scenario.model_dump(include={"seed", "model", "aggregation", "participation", "privacy"}),
@@ -56,6 +64,7 @@ def _key(federation: Federation) -> str:
         scenario.data.image_size,
         weights_digest(scenario.model),
         step,
+        federation.strategy.sends(scenario),
         sites,
         arithmetic(),
         federation.transport.place,

@@ -4,15 +4,23 @@ from collections.abc import Mapping, Sequence
 
 from fedcss.core.errors import RunError
 from fedcss.core.labels import SERVER
-from fedcss.core.payloads import Arrays, Kind, Payload
+from fedcss.core.payloads import MEMORY, Arrays, Kind, Payload, by_class, without
 from fedcss.engine.messages import Action, Request
 from fedcss.engine.plan import strategy_of
+from fedcss.privacy import noise
 from fedcss.privacy.min_count import withhold_small_classes
 from fedcss.scenario.settings import Settings
+from fedcss.scenario.timeline import Step
 from fedcss.store.journal import Message
 
+STAGES = ("setup", "share_keys", "collect_masked_vectors", "unmask")
+SCORES = ("test", "validation", "reliability", "corrupted")
+
 MODEL_TO_SCORE = Kind("evaluation", {"model": "*"})
-CONFUSIONS = Kind("evaluation", {"test": "test", "validation": "validation"})
+CONFUSIONS = Kind("evaluation", {name: name for name in SCORES})
+LAYOUT = Kind("layout", {"shapes": "*"})
+"""Under secure aggregation, what a site answers in place of its upload: arrays with no content."""
+MASKED = Kind("secure aggregation", {stage: stage for stage in STAGES})
 
 
 class GateError(RunError):
@@ -21,42 +29,71 @@ class GateError(RunError):
 
 class Gate:
     def __init__(self, settings: Settings) -> None:
+        self.settings = settings
         self.strategy = strategy_of(settings)
         self.privacy = settings.privacy
 
     def release(
-        self, action: Action, payload: Payload, model: Arrays, groups: Mapping[str, int]
-    ) -> Payload | None:
+        self,
+        request: Request,
+        step: Step,
+        payload: Payload,
+        model: Arrays,
+        groups: Mapping[str, int],
+        mechanism: noise.Mechanism | None,
+    ) -> Payload:
         """At the site: what may leave of a payload. `groups` counts what each class rests on."""
-        kind = self._admit(payload, self._uploads(action), model)
+        kind = self._admit(payload, self._uploads(request.action), model)
         arrays = payload.arrays
-        if kind.per_class:
-            arrays = withhold_small_classes(arrays, groups, self.privacy.min_count)
         for name, array in arrays.items():
             if not array.sum().isfinite():
                 raise GateError(f"'{name}' is not finite; try a lower training.learning_rate")
-        return Payload(kind.name, arrays) if arrays else None
+        if kind.per_class and mechanism:
+            random = mechanism.stream(request.step, request.round, "sums")
+            arrays = self._large_enough(
+                noise.noisy_sums(arrays, kind, mechanism.noise_multiplier, random)
+            )
+        elif kind.per_class:
+            arrays = withhold_small_classes(
+                arrays, payload.groups or groups, self.privacy.min_count
+            )
+        elif kind.model_shaped and self.privacy.dp and not self.privacy.record_dp:
+            moving = self.strategy.moving(self.settings, model, step)
+            arrays = noise.clipped(moving | arrays, model, self.privacy.dp.clip)
+        return Payload(kind.name, arrays)
 
-    def send(self, requests: Sequence[Request], model: Arrays) -> list[Message]:
-        """At the server: record the model that goes out with some requests."""
-        messages: list[Message] = []
-        for request in (request for request in requests if request.download):
-            if not messages:
-                kind = MODEL_TO_SCORE if request.action == "evaluate" else self.strategy.download
-                assert kind
-                content = _content(self._admit(Payload(kind.name, model), [kind], model), model)
-            messages.append(Message(request.step, request.round, SERVER, request.site, *content))
-        return messages
+    def outgoing(self, action: Action, model: Arrays) -> Arrays:
+        """At the server: what sites are sent of the model."""
+        kind = self._download(action)
+        return {n: a for n, a in without(MEMORY, model).items() if kind and kind.field_of(n)}
+
+    def send(self, request: Request, arrays: Arrays) -> Message:
+        """At the server: record what goes out with a request."""
+        kind = self._download(request.action)
+        assert kind
+        return Message(request.step, request.round, SERVER, request.site, *_content(kind, arrays))
 
     def receive(self, request: Request, payload: Payload, model: Arrays) -> Message:
         """At the server: check an upload again, and record it."""
-        content = _content(
-            self._admit(payload, self._uploads(request.action), model), payload.arrays
-        )
+        hidden = request.action == "train" and self.privacy.secure_aggregation
+        kind = self._admit(payload, (LAYOUT,) if hidden else self._uploads(request.action), model)
+        content = _content(kind, payload.arrays)
         return Message(request.step, request.round, request.site, SERVER, *content)
 
+    def _large_enough(self, arrays: Arrays) -> Arrays:
+        """By the noisy count: a true one would give itself away by what is withheld."""
+        counts = {key: one.get("frames", one["counts"]) for key, one in by_class(arrays).items()}
+        kept = {key for key, count in counts.items() if count >= self.privacy.min_count}
+        return {name: array for name, array in arrays.items() if name.partition("/")[0] in kept}
+
+    def _download(self, action: Action) -> Kind | None:
+        fixed = {"evaluate": MODEL_TO_SCORE, "mask": MASKED}
+        return fixed.get(action) or self.strategy.receives(self.settings)
+
     def _uploads(self, action: Action) -> Sequence[Kind]:
-        return {"train": self.strategy.uploads, "evaluate": (CONFUSIONS,)}.get(action, ())
+        if action == "train":
+            return self.strategy.sends(self.settings)
+        return {"evaluate": (CONFUSIONS,), "mask": (MASKED,)}.get(action, ())
 
     def _admit(self, payload: Payload, declared: Sequence[Kind], model: Arrays) -> Kind:
         refusal = f"refused a message of '{self.strategy.name}'"

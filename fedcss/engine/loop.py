@@ -7,21 +7,25 @@ entry, and can be repeated with the same result if it does not get that far.
 import math
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fedcss.core.payloads import Arrays, Payload
+from fedcss.core.payloads import MEMORY, WEIGHTS, Arrays, Payload, without
 from fedcss.core.seeds import derive_seed
+from fedcss.engine import secure
+from fedcss.engine.courier import Courier, Upload
 from fedcss.engine.gate import Gate
-from fedcss.engine.messages import Action, Request, Transport
-from fedcss.engine.plan import Plan, strategy_of
+from fedcss.engine.messages import Transport
+from fedcss.engine.plan import Plan, privacy_terms, strategy_of
+from fedcss.privacy.noise import Mechanism, noisy_mean, secret_in
 from fedcss.scenario.timeline import Step
 from fedcss.store.arrays import load_arrays, save_arrays
-from fedcss.store.journal import Absence, Entry, Journal
-from fedcss.store.run_folder import RunFolder
+from fedcss.store.files import atomic
+from fedcss.store.journal import Entry, Journal
+from fedcss.store.run_folder import SUM, RunFolder
 
 
 class Stage(NamedTuple):
@@ -34,109 +38,155 @@ class Federation:
     """Takes a run from wherever its journal ends."""
 
     def __init__(
-        self, plan: Plan, folder: RunFolder, transport: Transport, show: Callable[[str], None]
+        self,
+        plan: Plan,
+        folder: RunFolder,
+        transport: Transport,
+        secure_sum: secure.SecureSum,
+        show: Callable[[str], None],
     ) -> None:
-        self.plan = plan
-        self.folder = folder
-        self.transport = transport
-        self.show = show
+        self.plan, self.folder, self.show = plan, folder, show
+        self.transport, self.secure_sum = transport, secure_sum
         self.strategy = strategy_of(plan.scenario)
         self.server = self.strategy.server(plan.scenario)
         self.gate = Gate(plan.scenario)
         self.journal = Journal(folder.private / "journal")
+        self.seats = {site: seat for seat, site in enumerate(plan.sites)}
         self.stages: list[Stage] = []
         for step in plan.steps:
-            rounds = [Stage("round", step, index) for index in range(self.server.rounds(step))]
+            rounds = [Stage("round", step, index) for index in range(self.rounds(step))]
             self.stages += [Stage("open", step, 0), *rounds, Stage("close", step, len(rounds) - 1)]
         self.entry = Entry(0)
         """What the stage in hand has done so far."""
+
+    def rounds(self, step: Step) -> int:
+        return self.strategy.rounds(self.plan.scenario, step)
 
     def advance(self) -> Stage:
         """Run the next stage and commit it."""
         number = len(self.journal.entries)
         stage = self.stages[number]
         self.entry = Entry(number - 1 if stage.kind == "close" else number)
-        model = load_arrays(self.journal.model_file) if number else {}
-        {"open": self._open, "round": self._round, "close": self._close}[stage.kind](stage, model)
+        when = stage.step.index, stage.round
+        courier = Courier(self.transport, self.gate, self.folder, self.seats, *when, self.entry)
+        {"open": self._open, "round": self._round, "close": self._close}[stage.kind](stage, courier)
         self.journal.commit(self.entry)
         self.entry = Entry(0)
-        shutil.rmtree(self.folder.private / "uploads", ignore_errors=True)
+        shutil.rmtree(courier.spool, ignore_errors=True)
         return stage
 
-    def _open(self, stage: Stage, model: Arrays) -> None:
+    def _open(self, stage: Stage, courier: Courier) -> None:
         with self._phase("preparation", stage, "preparing"):
+            if not stage.step.index:
+                model = self.strategy.prepare(self.plan.scenario, self.plan.public_view)
+            else:
+                model = load_arrays(self.journal.model_file)
             if self.strategy.distils and stage.step.index:
-                self._ask("begin", stage, self._present(stage), model)
+                courier.ask("begin", self._present(stage), self.journal.model_file)
             self._publish(self.server.grow(model, stage.step))
 
-    def _round(self, stage: Stage, model: Arrays) -> None:
-        rounds = self.server.rounds(stage.step)
-        with self._phase("training", stage, f"round {stage.round + 1} of {rounds}"):
-            asked, silent = self._take_part(stage)
-            uploads = self._ask("train", stage, asked, model, silent)
+    def _round(self, stage: Stage, courier: Courier) -> None:
+        with self._phase(
+            "training", stage, f"round {stage.round + 1} of {self.rounds(stage.step)}"
+        ):
+            asked, silent = self._take_part(stage, courier)
+            uploads = courier.ask("train", asked, self.journal.model_file, silent)
         with self._phase("aggregation", stage):
-            self._publish(self.server.aggregate(model, (payload for _, payload in uploads)))
+            if self.plan.scenario.privacy.secure_aggregation:
+                uploads = self._add_up(
+                    courier, [site for site in asked if site not in silent], uploads
+                )
+            model = load_arrays(self.journal.model_file)
+            payloads = self._with_noise(stage, model, (upload.read() for upload in uploads))
+            self._publish(self.server.aggregate(model, payloads, stage.step, stage.round))
+            for upload in uploads:
+                self._record(stage, upload)
 
-    def _close(self, stage: Stage, model: Arrays) -> None:
+    def _close(self, stage: Stage, courier: Courier) -> None:
+        model_file = self.journal.model_file
         if self.strategy.keeps and stage.step != self.plan.steps[-1]:
             with self._phase("replay", stage, "making replay"):
-                self._ask("remember", stage, self._present(stage), model)
+                courier.ask("remember", self._present(stage), model_file)
         with self._phase("evaluation", stage, "scoring"):
-            for site, payload in self._ask("evaluate", stage, list(self.plan.sites), model):
-                self.entry.confusions[site] = {p: a.tolist() for p, a in payload.arrays.items()}
+            totals: Arrays = {}
+            for upload in courier.ask("evaluate", list(self.plan.sites), model_file):
+                scores = upload.read().arrays
+                self.entry.confusions[upload.site] = {
+                    p: scores.pop(p).tolist() for p in ("test", "validation")
+                }
+                totals |= {name: array + totals.get(name, 0) for name, array in scores.items()}
+            self.entry.totals = {name: array.tolist() for name, array in totals.items()}
+            if stage.step != self.plan.steps[-1]:
+                model = without(MEMORY, load_arrays(model_file))
+                save_arrays(self.folder.record(stage.step.index, "model"), model)
 
-    def _ask(
-        self,
-        action: Action,
-        stage: Stage,
-        sites: Sequence[str],
-        model: Arrays,
-        silent: Sequence[str] = (),
-    ) -> Iterator[tuple[str, Payload]]:
-        """Exchange messages through the gate. The uploads are read one by one, in site order."""
-        sent = action == "evaluate" or self.strategy.download
-        seats = {site: seat for seat, site in enumerate(self.plan.sites)}
-        requests = [
-            Request(
-                site,
-                seats[site],
-                self.folder.site(seats[site], site),
-                action,
-                stage.step.index,
-                stage.round,
-                self.journal.model_file if sent else None,
-                self.folder.private / "uploads" / f"{action}-{seats[site]}.safetensors",
+    def _add_up(
+        self, courier: Courier, sites: Sequence[str], layouts: Sequence[Upload]
+    ) -> list[Upload]:
+        """A site that is alone in a round has nobody to hide among, and so sends nothing."""
+        if len(sites) == 1:
+            courier.absent(sites[0], "alone in a secure sum")
+            return []
+        kind, seats = (
+            self.strategy.sends(self.plan.scenario)[0].name,
+            [self.seats[s] for s in sites],
+        )
+        total = secure.add_up(
+            self.secure_sum, kind, seats, map(Upload.read, layouts), courier.relay
+        )
+        if not (total and total.arrays):
+            return []
+        save_arrays(path := courier.spool / "sum.safetensors", total.arrays)
+        return [Upload("", kind, path)]
+
+    def _with_noise(
+        self, stage: Stage, model: Arrays, uploads: Iterable[Payload]
+    ) -> Iterable[Payload]:
+        """Where the unit of privacy is the site, the server adds the noise."""
+        scenario, step = self.plan.scenario, stage.step
+        if scenario.privacy.record_dp or not (terms := privacy_terms(scenario, self.plan.steps)):
+            return uploads
+        if not (weights := [upload.arrays for upload in uploads]) and terms.dp.budget:
+            return []
+        mechanism = Mechanism(terms.dp, terms.noise_multiplier, secret_in(self.folder.private))
+        moving, random = (
+            self.strategy.moving(scenario, model, step),
+            mechanism.stream(step.index, stage.round),
+        )
+        return [
+            Payload(
+                WEIGHTS.name, noisy_mean(weights, moving, self._places(stage), mechanism, random)
             )
-            for site in sites
         ]
-        self.entry.messages += self.gate.send(requests, model)
-        requests = [request for request in requests if request.site not in silent]
-        uploads = []
-        for request, reply in zip(requests, self.transport.exchange(requests), strict=True):
-            if reply.kind:
-                payload = Payload(reply.kind, load_arrays(request.upload))
-                self.entry.messages.append(self.gate.receive(request, payload, model))
-                uploads.append((request, reply.kind))
-        return ((one.site, Payload(kind, load_arrays(one.upload))) for one, kind in uploads)
+
+    def _record(self, stage: Stage, upload: Upload) -> None:
+        """For the audit. Of weights, only a site's last upload in each step is kept."""
+        sender = self.seats.get(upload.site, SUM)
+        when = "last" if upload.kind == WEIGHTS.name else stage.round
+        with atomic(self.folder.record(stage.step.index, f"{sender}-{when}")) as partial:
+            upload.file.replace(partial)
 
     def _present(self, stage: Stage) -> list[str]:
         return [name for name, site in self.plan.sites.items() if site.present(stage.step.index)]
 
-    def _take_part(self, stage: Stage) -> tuple[list[str], list[str]]:
+    def _places(self, stage: Stage) -> int:
+        share = self.plan.scenario.participation.sample
+        return math.ceil(round(share * len(self._present(stage)), 6))
+
+    def _take_part(self, stage: Stage, courier: Courier) -> tuple[list[str], list[str]]:
         """The sites that are asked in a round, and those among them that will not answer."""
-        scenario, present = self.plan.scenario, self._present(stage)
-        when = (stage.step.index, stage.round)
-        random = np.random.default_rng(derive_seed(scenario.seed, *when, "participation"))
-        places = math.ceil(round(scenario.participation.sample * len(present), 6))
+        scenario, present, places = self.plan.scenario, self._present(stage), self._places(stage)
+        seed = derive_seed(scenario.seed, stage.step.index, stage.round, "participation")
+        random = np.random.default_rng(seed)
         ranks, luck = random.permutation(len(present)), random.random(len(present))
         asked, silent = [], []
         for site, rank, chance in zip(present, ranks, luck, strict=True):
             if rank >= places:
-                self.entry.absences.append(Absence(*when, site, "not sampled"))
+                courier.absent(site, "not sampled")
                 continue
             asked.append(site)
             if chance < scenario.participation.dropout:
-                self.entry.absences.append(Absence(*when, site, "dropped out"))
+                courier.absent(site, "dropped out")
                 silent.append(site)
         return asked, silent
 

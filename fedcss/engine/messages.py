@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 
 from fedcss.core.errors import InputError, RunError
 
-Action = Literal["begin", "train", "remember", "evaluate"]
+Action = Literal["begin", "train", "mask", "remember", "evaluate"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,9 @@ class Reply:
     """The kind of the upload, if there is one."""
     problems: tuple[str, ...] = ()
     bad_input: bool = False
+    epsilon: float | None = None
+    """What the site has spent so far, if this reply has cost it privacy."""
+    budget_spent: bool = False
 
     def or_raise(self, request: Request) -> "Reply":
         """A failed site fails the run."""

@@ -1,15 +1,17 @@
 """A scenario made concrete: its steps, its sites, and what each of them holds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from fedcss.core.payloads import WEIGHTS
 from fedcss.core.seeds import digest, file_digest
 from fedcss.data.partition import Holdings
-from fedcss.data.source import Source
-from fedcss.data.view import View, training_view
+from fedcss.data.source import Item, Source, combine, readable_digest, source_of
+from fedcss.data.view import Example, View, training_view
 from fedcss.method.protocol import Strategy
+from fedcss.privacy.ledger import Terms
 from fedcss.privacy.min_count import releasable
 from fedcss.scenario.schema import Scenario, Site
 from fedcss.scenario.settings import Settings
@@ -27,9 +29,22 @@ def strategy_of(settings: Settings) -> Strategy:
     return settings.strategy
 
 
-def source_of(settings: Settings) -> Source:
-    assert isinstance(settings.data, Source)
-    return settings.data
+def privacy_terms(settings: Settings, steps: Sequence[Step]) -> Terms | None:
+    """The noise is calibrated for a site that takes part in every round."""
+    if not (dp := settings.privacy.dp):
+        return None
+    strategy = strategy_of(settings)
+    releases = sum(strategy.rounds(settings, s) * strategy.exposures(settings, s) for s in steps)
+    sampled = settings.privacy.record_dp and WEIGHTS in strategy.sends(settings)
+    return Terms(
+        dp, dp.sample_rate if sampled else 1, 1 if strategy.uses_units_once() else releases
+    )
+
+
+def source_for(scenario: Scenario) -> Source:
+    """What can read every site's images."""
+    own = {site: data for site, data in scenario.own_data.items() if isinstance(data, Source)}
+    return combine(source_of(scenario), own)
 
 
 @dataclass(frozen=True)
@@ -43,14 +58,28 @@ class Plan:
     """Empty on a real server, which has no data."""
     unheld: int = 0
     """The images of the data that belong to no site."""
+    public: tuple[Item, ...] = ()
+    remarks: tuple[str, ...] = ()
+    """What a user should know about how the data were read."""
+
+    @cached_property
+    def source(self) -> Source:
+        return source_for(self.scenario)
+
+    @property
+    def public_view(self) -> View:
+        return View("public", self.source, tuple(Example(item, ()) for item in self.public), ())
 
     def arriving(self, site: str, step: Step) -> View:
-        source = source_of(self.scenario)
-        return training_view(source, self.holdings[site], step.index, retained=False)
+        return training_view(self.source, self.holdings[site], step.index, retained=False)
 
     def withheld(self) -> list[Withheld]:
-        """The classes that will be too small for the gate to let their statistics out."""
-        if not any(kind.per_class for kind in strategy_of(self.scenario).uploads):
+        """The classes that will be too small for the gate to let their statistics out.
+
+        Under differential privacy a noisy count decides, and the true ones must not be told.
+        """
+        kinds = strategy_of(self.scenario).sends(self.scenario)
+        if self.scenario.privacy.dp or not (kinds and kinds[0].per_class):
             return []
         withheld = []
         for step in self.steps:
@@ -63,12 +92,14 @@ class Plan:
 
     @cached_property
     def data_digest(self) -> str:
-        """Covers every held image, its labels and its place, and a weights file if one is used."""
-        source, weights = source_of(self.scenario), self.scenario.model.file
+        """Covers every held image, its labels and its place, and the files that are named."""
+        source, model = self.source, self.scenario.model
+        named = [model.whitening and model.whitening.file, self.scenario.strategy.file]
+        extras = [readable_digest(str(path)) for path in named if path] + self.public_view.digests()
         held = [
             (site, part, item.id, item.group, item.classes, source.content_digest(item))
             for site, holdings in self.holdings.items()
             for part, items in holdings.items.items()
             for item in items
         ]
-        return digest(held, weights and file_digest(weights))
+        return digest(held, model.file and file_digest(model.file), *extras)

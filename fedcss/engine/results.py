@@ -4,6 +4,7 @@ import platform
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,29 @@ import numpy as np
 from fedcss.core.labels import ALL
 from fedcss.core.machine import cpu_count, gpu_count
 from fedcss.core.version import VERSION
-from fedcss.engine.plan import Plan
+from fedcss.engine.plan import Plan, privacy_terms
 from fedcss.learning.device import arithmetic, versions
-from fedcss.metrics.history import score_history
+from fedcss.metrics.calibration import PLAIN, TEMPERATURES, best_temperature, calibration_error
+from fedcss.metrics.history import Score, score_history
+from fedcss.scenario.timeline import Step
 from fedcss.store.files import write_csv
-from fedcss.store.journal import Absence, Entry, Message
+from fedcss.store.journal import Absence, Entry, Message, Spending
 from fedcss.store.run_folder import RunFolder
 
 PREFIXES = {"test": "", "validation": "validation_"}
+
+
+def write_arrivals(plan: Plan, folder: RunFolder) -> None:
+    """Counts of training images are left blank where they are unknown, or must be noisy."""
+    counted = bool(plan.holdings) and not plan.scenario.privacy.dp
+    rows = []
+    for step, (name, site) in product(plan.steps, plan.sites.items()):
+        labels = [c for one in site.arrivals if one.step == step.index for c in one.classes]
+        view = plan.arriving(name, step) if counted else None
+        counts = Counter(c for example in (view.examples if view else ()) for c in example.classes)
+        rows += [(step.index, name, c, counts[c] if counted else "") for c in labels]
+        rows += [(step.index, name, "", "")] * (site.present(step.index) and not labels)
+    write_csv(folder.table("arrivals"), ("step", "site", "class", "images"), rows)
 
 
 def write_tables(plan: Plan, folder: RunFolder, entries: Sequence[Entry]) -> None:
@@ -26,7 +42,7 @@ def write_tables(plan: Plan, folder: RunFolder, entries: Sequence[Entry]) -> Non
         (score.step, site, score.label, prefix + score.metric, score.value)
         for site in (ALL, *plan.sites)
         for part, prefix in PREFIXES.items()
-        for score in score_history(plan.scenario.task, plan.steps, _history(entries, site, part))
+        for score in _scores(plan, entries, site, part)
     )
     by_step = sorted(metrics, key=lambda row: row[0])
     write_csv(folder.table("metrics"), ("step", "site", "class", "metric", "value"), by_step)
@@ -34,16 +50,34 @@ def write_tables(plan: Plan, folder: RunFolder, entries: Sequence[Entry]) -> Non
     write_csv(folder.table("confusion"), columns, _cells(plan, entries))
     write_csv(folder.table("messages"), Message._fields, [m for e in entries for m in e.messages])
     write_csv(folder.table("absences"), Absence._fields, [a for e in entries for a in e.absences])
+    if plan.scenario.privacy.dp:
+        write_csv(
+            folder.table("ledger"), Spending._fields, [s for e in entries for s in e.spending]
+        )
+    if entries and "corrupted" in entries[-1].totals:
+        header = ("corruption", "severity", "metric", "value")
+        write_csv(folder.table("robustness"), header, _robustness(plan, entries[-1]))
 
 
 def outcome(plan: Plan, entries: Sequence[Entry]) -> dict[str, Any]:
-    """The final scores, and where the time went."""
+    """The final scores, what privacy was spent, and where the time went."""
 
     def final(part: str) -> dict[str, float]:
-        scores = score_history(plan.scenario.task, plan.steps, _history(entries, ALL, part))
-        last = plan.steps[-1].index
+        scores, last = _scores(plan, entries, ALL, part), plan.steps[-1].index
         return {s.metric: s.value for s in scores if s.step == last and s.label == ALL}
 
+    extras: dict[str, Any] = {}
+    if tables := entries[-1].totals.get("reliability"):
+        extras["temperature"] = TEMPERATURES[best_temperature(np.array(tables[1]))]
+    if terms := privacy_terms(plan.scenario, plan.steps):
+        spent = {one.site: one.epsilon for entry in entries for one in entry.spending}
+        extras["privacy"] = {
+            "unit": terms.dp.unit,
+            "delta": terms.dp.delta,
+            "noise_multiplier": terms.noise_multiplier,
+            "sample_rate": terms.sample_rate,
+            "epsilon": dict.fromkeys(plan.sites, 0.0) | spent,
+        }
     seconds: Counter[str] = Counter()
     for entry in entries:
         seconds.update(entry.seconds)
@@ -51,6 +85,7 @@ def outcome(plan: Plan, entries: Sequence[Entry]) -> dict[str, Any]:
     return {
         "final": final("test"),
         "validation": final("validation"),
+        **extras,
         "seconds": phases | {"total": round(seconds.total(), 2)},
     }
 
@@ -63,6 +98,34 @@ def environment() -> dict[str, Any]:
         "versions": {"fedcss": VERSION, "python": platform.python_version(), **software},
         "hardware": machine | hardware,
     }
+
+
+def _scores(plan: Plan, entries: Sequence[Entry], site: str, part: str) -> Iterator[Score]:
+    scenario = plan.scenario
+    yield from score_history(
+        scenario.task, plan.steps, _history(entries, site, part), scenario.evaluation.groups
+    )
+    for step, entry in enumerate(entry for entry in entries if entry.confusions and site == ALL):
+        if "reliability" in entry.totals:
+            tables = dict(zip(PREFIXES, np.array(entry.totals["reliability"]), strict=True))
+            positions = {"": best_temperature(tables["validation"]), "raw_": PLAIN}
+            for prefix, position in positions.items() if tables[part].any() else ():
+                yield Score(
+                    step,
+                    ALL,
+                    f"{prefix}calibration_error",
+                    calibration_error(tables[part], position),
+                )
+
+
+def _robustness(plan: Plan, entry: Entry) -> Iterator[tuple[object, ...]]:
+    """Severity 0 is the clean test set."""
+    task, step = plan.scenario.task, Step(0, (), plan.steps[-1].classes)
+    conditions = [("none", 0), *plan.scenario.evaluation.conditions]
+    confusions = [*_history([entry], ALL, "test"), *np.array(entry.totals["corrupted"])]
+    for condition, confusion in zip(conditions, confusions, strict=True):
+        scores = score_history(task, [step], [confusion])
+        yield from ((*condition, s.metric, s.value) for s in scores if s.label == ALL)
 
 
 def _history(entries: Sequence[Entry], site: str, part: str) -> list[Any]:

@@ -5,19 +5,26 @@ from contextlib import suppress
 from typing import Any
 
 from fedcss.core.errors import RunError
+from fedcss.core.payloads import MEMORY, Arrays, without
 from fedcss.engine import results
 from fedcss.engine.events import Note, Notify, Progress
 from fedcss.engine.first_step import share_first_step
 from fedcss.engine.loop import Federation
 from fedcss.engine.messages import Transport, WorkerLostError
-from fedcss.engine.plan import Plan
+from fedcss.engine.plan import Plan, strategy_of
+from fedcss.engine.secure import SecureSum
+from fedcss.engine.site import own_arrays
 from fedcss.learning.device import within
-from fedcss.store.files import atomic, write_text
+from fedcss.store.arrays import load_arrays, save_arrays
+from fedcss.store.files import write_text
 from fedcss.store.run_folder import RunFolder
 
 
 def begin_run(plan: Plan, folder: RunFolder) -> dict[str, Any]:
-    """Claim a folder for a plan, and return its summary so far."""
+    """Claim a folder for a plan, and return its summary so far.
+
+    A real server cannot know what is withheld, and under differential privacy nobody may.
+    """
     scenario = plan.scenario
     withheld = [{"step": s, "site": at, "class": c} for s, at, c in plan.withheld()]
     with within(scenario.resources):
@@ -27,17 +34,24 @@ def begin_run(plan: Plan, folder: RunFolder) -> dict[str, Any]:
             "task": scenario.task,
             "strategy": scenario.strategy.name,
             "classes": plan.steps[-1].classes,
-            "withheld": withheld if plan.holdings else None,  # A real server cannot know.
+            "withheld": withheld if plan.holdings and not scenario.privacy.dp else None,
+            "sites": list(plan.sites),
             "data_digest": plan.data_digest,
             **results.environment(),
         }
     folder.write_summary(summary)
     write_text(folder.scenario, scenario.to_yaml(), private=False)
+    results.write_arrivals(plan, folder)
     return summary
 
 
 def finish_run(
-    plan: Plan, folder: RunFolder, summary: dict[str, Any], transport: Transport, notify: Notify
+    plan: Plan,
+    folder: RunFolder,
+    summary: dict[str, Any],
+    transport: Transport,
+    secure_sum: SecureSum,
+    notify: Notify,
 ) -> None:
     """Run what remains. If that fails, the folder says so and keeps every finished stage."""
     name = plan.scenario.name
@@ -48,7 +62,7 @@ def finish_run(
     def show(activity: str) -> None:
         notify(Progress(name, len(journal.entries), len(federation.stages), activity))
 
-    federation = Federation(plan, folder, transport, show)
+    federation = Federation(plan, folder, transport, secure_sum, show)
     journal = federation.journal
     for damage in journal.damage:
         note(f"{damage}; going back to the checkpoint before it")
@@ -63,8 +77,7 @@ def finish_run(
                 if federation.advance().kind == "close":
                     results.write_tables(plan, folder, journal.entries)
         results.write_tables(plan, folder, journal.entries)
-        with atomic(folder.model, private=False) as partial:
-            shutil.copyfile(journal.model_file, partial)
+        _write_models(plan, folder, without(MEMORY, load_arrays(journal.model_file)))
         folder.write_summary(
             summary | results.outcome(plan, journal.entries) | {"status": "complete"}
         )
@@ -75,5 +88,19 @@ def finish_run(
         with suppress(RunError):
             results.write_tables(plan, folder, [*journal.entries, federation.entry])
         raise
-    for spent in (journal.folder, *folder.private.glob("sites/*/previous")):
+    for spent in (
+        journal.folder,
+        *folder.private.glob("sites/*/previous"),
+        *folder.private.glob("sites/*/own"),
+    ):
         shutil.rmtree(spent)
+
+
+def _write_models(plan: Plan, folder: RunFolder, model: Arrays) -> None:
+    """Real sites keep their own models in their own folders."""
+    if not (plan.holdings and strategy_of(plan.scenario).personal(plan.scenario)):
+        save_arrays(folder.model, model, private=False)
+        return
+    for seat, site in enumerate(plan.sites):
+        own = own_arrays(folder.site(seat, site)).before(len(plan.steps), 0)
+        save_arrays(folder.own_model(site), model | own, private=False)

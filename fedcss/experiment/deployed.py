@@ -7,15 +7,16 @@ from pathlib import Path
 
 from fedcss.core.errors import InputError, RunError
 from fedcss.core.seeds import digest
-from fedcss.data.partition import partition
+from fedcss.data.source import source_of
 from fedcss.engine.events import Event, Outcome
 from fedcss.engine.messages import Reply, Request, Transport
-from fedcss.engine.plan import Plan, source_of
+from fedcss.engine.plan import Plan
 from fedcss.engine.site import SiteHost
+from fedcss.experiment.estate import Estate
 from fedcss.experiment.folders import make_job
 from fedcss.experiment.planning import plan_runs
 from fedcss.experiment.wiring import execute
-from fedcss.runtime import flower
+from fedcss.runtime import flower, secagg
 from fedcss.store.files import file_name
 
 log = logging.getLogger("flwr")
@@ -55,11 +56,13 @@ def _answer(plan: Plan, node: flower.Config, request: Request) -> Reply:
 
 def _host(plan: Plan, name: str, root: str | None) -> SiteHost:
     """With a `root` of its own, a site holds all that is there. Without, its simulated share."""
-    scenario, sites = plan.scenario, plan.sites
-    if root:
-        data = type(scenario.data).model_validate(scenario.data.model_dump() | {"root": root})
+    scenario, sites = plan.scenario, dict(plan.sites)
+    if root or sites[name].data:
+        data = sites[name].data or scenario.data
+        data = type(data).model_validate(data.model_dump() | ({"root": root} if root else {}))
         scenario = scenario.model_copy(update={"data": data})
-        sites = {name: sites[name].model_copy(update={"select": {}, "share": None})}
-    items = source_of(scenario).catalogue(scenario.task)
-    holdings = partition(items, sites, scenario.data.split, scenario.retain)
-    return SiteHost(scenario, plan.steps, holdings[name])
+        whole: dict[str, object] = {"select": {}, "share": None} if root else {}
+        sites = {name: sites[name].model_copy(update={"data": None, **whole})}
+    sites = {site: one for site, one in sites.items() if not one.data}
+    holdings = Estate().allot(scenario, sites, plan.steps).holdings
+    return SiteHost(scenario, plan.steps, holdings[name], source_of(scenario), secagg)

@@ -8,12 +8,26 @@ from typing import Any
 
 from fedcss.core.errors import InputError
 from fedcss.core.seeds import digest
-from fedcss.experiment.lookup import choices, shipped_scenarios, strategies
-from fedcss.scenario.document import Document, spell, sweep_points, with_values
+from fedcss.experiment.lookup import choices, context, shipped_scenarios
+from fedcss.scenario.document import (
+    MOST_LEVELS,
+    Document,
+    read_document,
+    spell,
+    sweep_points,
+    with_values,
+)
 from fedcss.scenario.options import Context, unknown
+from fedcss.scenario.schema import with_site_data_completed
 
 LONGEST_NAME = 160
 """In bytes."""
+PICKED = (
+    ("strategy.replay", "generator", "generator", "singan"),
+    ("strategy", "name", "strategy", "finetune"),
+    ("aggregation", "name", "aggregator", "fedavg"),
+)
+"""Each group of keys whose class one of them picks: that key, the family, and its plainest member."""
 
 
 @dataclass(frozen=True)
@@ -41,27 +55,57 @@ def scenario_files(reference: str | Path) -> dict[str, Path]:
     return visible
 
 
+def extended_document(path: Path, descendants: tuple[Path, ...] = ()) -> Document:
+    """A file's keys, set like overrides on those of the scenario that it `extends`."""
+    document = {"name": path.stem, **read_document(path)}
+    if (name := document.pop("extends", None)) is None:
+        return document
+    beside, shipped = path.parent / str(name), shipped_scenarios()
+    parent = beside if beside.is_file() and beside.parent == path.parent else shipped.get(str(name))
+    try:
+        if not parent:
+            raise ValueError(f"no file in this folder, and an {unknown('scenario', name, shipped)}")
+        if parent in descendants or len(descendants) > MOST_LEVELS:
+            raise ValueError("the scenarios extend each other in a circle, or too deeply")
+        inherited = extended_document(parent, (*descendants, path)) | {"description": ""}
+        return with_values(_without_foreign_options(inherited, document), document)
+    except ValueError as error:
+        raise InputError(f"{path}: extends: {error}") from None
+
+
 def drafts(
     origin: str, document: Document, folder: Path, overrides: Mapping[str, Any]
 ) -> Iterator[Draft]:
-    """Apply the overrides to a document, and expand its sweep. An override pins a swept key."""
+    """Apply the overrides to a document, and expand its sweep."""
     try:
-        swept = {key: value for key, value in overrides.items() if key.split(".")[0] == "sweep"}
-        sweep = swept.pop("sweep", document.pop("sweep", None))
-        if isinstance(sweep := sweep or {}, dict):
-            sweep = {key: values for key, values in sweep.items() if key not in overrides}
-            sweep |= {key.removeprefix("sweep."): values for key, values in swept.items()}
-        plain = {key: value for key, value in overrides.items() if key.split(".")[0] != "sweep"}
-        context = Context(choices, folder, frozenset(_texts(overrides)))
+        sweep, plain = _sweep_and_rest(document.pop("sweep", None), overrides)
+        surroundings = context(folder, frozenset(_texts(overrides)))
         for point in sweep_points(sweep):
-            changed = with_values(_without_foreign_options(document, point | plain), point | plain)
+            changes = point.changes | plain
+            changed = with_values(_without_foreign_options(document, changes), changes)
             if isinstance(changed["name"], str):
-                changed["name"] = _run_name(
-                    changed["name"], point | ({} if "name" in plain else plain)
-                )
-            yield Draft(origin, changed, context)
+                labels = point.labels | ({} if "name" in plain else plain)
+                changed["name"] = _run_name(changed["name"], labels)
+            yield Draft(origin, with_site_data_completed(changed), surroundings)
     except ValueError as error:
         raise InputError(f"{origin}: {error}") from None
+
+
+def _sweep_and_rest(sweep: Any, overrides: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """An override may replace the sweep, add to it, pin a swept key or pick one named case."""
+    swept = {key: value for key, value in overrides.items() if key.split(".")[0] == "sweep"}
+    plain = {key: value for key, value in overrides.items() if key not in swept}
+    if not isinstance(sweep := swept.pop("sweep", sweep) or {}, dict):
+        return sweep, plain
+    kept = {}
+    for key, values in sweep.items():
+        if key not in plain:
+            kept[key] = values
+        elif isinstance(values, dict):
+            if (case := str(plain.pop(key))) not in values:
+                raise ValueError(f"{key}: {unknown('case', case, map(str, values))}")
+            kept[key] = {case: values[case]}
+    return kept | {key.removeprefix("sweep."): values for key, values in swept.items()}, plain
 
 
 def series_name(run: str) -> str:
@@ -83,16 +127,20 @@ def _run_name(name: str, changes: Mapping[str, Any]) -> str:
 
 
 def _without_foreign_options(document: Document, changes: Mapping[str, Any]) -> Document:
-    """When another strategy is picked, drop the file's keys that only its own strategy has."""
-    keys = document.get("strategy")
-    if "strategy.name" not in changes or not isinstance(keys, dict):
-        return document
-
-    def fields(name: object) -> set[str]:
-        return {field for known, one in strategies() if known == name for field in one.model_fields}
-
-    foreign = fields(keys.get("name")) - fields(changes["strategy.name"])
-    return document | {"strategy": {key: keys[key] for key in keys if key not in foreign}}
+    """When another method is picked, drop the file's keys that only its own method has."""
+    task = str(changes.get("task", document.get("task")))
+    for group, key, family, plainest in PICKED:
+        keys: Any = document
+        for part in group.split("."):
+            keys = isinstance(keys, dict) and keys.get(part)
+        if f"{group}.{key}" in changes and isinstance(keys, dict):
+            members = choices(family, task)
+            old = members.get(str(keys.get(key, plainest)))
+            new = members.get(str(changes[f"{group}.{key}"])) or members.get(plainest)
+            foreign = old.model_fields.keys() - new.model_fields.keys() if old and new else set()
+            kept = {name: value for name, value in keys.items() if name not in foreign}
+            document = with_values(document, {group: kept})
+    return document
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -9,11 +9,11 @@ from fedcss.core.errors import InputError
 from fedcss.core.machine import cpu_count
 from fedcss.engine.plan import Plan
 from fedcss.experiment.drafts import Draft
-from fedcss.experiment.lookup import choices
+from fedcss.experiment.lookup import choices, context
 from fedcss.experiment.validation import validate
 from fedcss.scenario.document import read_document
 from fedcss.scenario.options import Context
-from fedcss.scenario.schema import Scenario
+from fedcss.scenario.schema import Scenario, with_site_data_completed
 from fedcss.store.files import file_name
 from fedcss.store.run_folder import RunFolder
 
@@ -61,10 +61,17 @@ def make_job(plan: Plan, out: Path, *, local: bool) -> Job:
     return Job(replace(plan, scenario=scenario.model_copy(update={"resources": resources})), folder)
 
 
-def stored_scenario(folder: RunFolder) -> Scenario | None:
+def stored_scenario(folder: RunFolder, *, trust: bool = False) -> Scenario | None:
+    """A folder without `private/` came from elsewhere, so a Python file that it names is not run."""
     if not folder.scenario.is_file():
         return None
-    draft = Draft(str(folder.scenario), read_document(folder.scenario), Context(choices))
+    trusted = trust or folder.private.is_dir()
+    document = with_site_data_completed(read_document(folder.scenario))
+    draft = Draft(
+        str(folder.scenario),
+        document,
+        context(folder.path) if trusted else Context(choices, folder.path),
+    )
     scenario, problems = validate(draft)
     return None if problems else scenario
 

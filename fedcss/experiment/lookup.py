@@ -1,7 +1,6 @@
 """Everything that a scenario can pick by name."""
 
 import importlib
-import inspect
 import pkgutil
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -10,36 +9,73 @@ from pathlib import Path
 from typing import get_args
 
 import fedcss.strategies
+from fedcss.core.errors import InputError
 from fedcss.core.labels import Task
 from fedcss.data.edd2020 import EDD2020
+from fedcss.data.endovis import EndoVis
+from fedcss.data.folders import Folders
 from fedcss.data.ham10000 import HAM10000
+from fedcss.data.isic import ISIC2018, FedISIC2019
+from fedcss.data.manifest import Manifest
+from fedcss.data.sd198 import SD198
 from fedcss.data.source import Source
 from fedcss.data.synthetic import Synthetic
-from fedcss.method.aggregation import FedAvg
+from fedcss.experiment import plugins
 from fedcss.method.protocol import Strategy
-from fedcss.method.replay.options import Exemplars, SinGAN
+from fedcss.method.replay.options import GPNN, Exemplars, SinDiffusion, SinGAN
+from fedcss.method.weights import aggregation
 from fedcss.scenario.document import read_document
-from fedcss.scenario.options import Options
+from fedcss.scenario.options import Context, Options
 
 DATA_FORMATS: dict[str, type[Source]] = {
+    "manifest": Manifest,
+    "folders": Folders,
     "edd2020": EDD2020,
+    "endovis": EndoVis,
     "ham10000": HAM10000,
+    "isic2018": ISIC2018,
+    "fed-isic2019": FedISIC2019,
+    "sd198": SD198,
     "synthetic": Synthetic,
 }
-AGGREGATORS: dict[str, type[Options]] = {"fedavg": FedAvg}
-GENERATORS: dict[str, type[Options]] = {"singan": SinGAN, "exemplars": Exemplars}
+AGGREGATORS: dict[str, type[Options]] = {
+    "class_aware": aggregation.ClassAware,
+    "fedavg": aggregation.FedAvg,
+    "fedprox": aggregation.FedProx,
+    "fedavgm": aggregation.FedAvgM,
+    "fedadam": aggregation.FedAdam,
+    "fedbn": aggregation.FedBN,
+    "median": aggregation.Median,
+    "trimmed_mean": aggregation.TrimmedMean,
+}
+GENERATORS: dict[str, type[Options]] = {
+    "singan": SinGAN,
+    "gpnn": GPNN,
+    "sindiffusion": SinDiffusion,
+    "exemplars": Exemplars,
+}
 
 
 @cache
 def strategies() -> list[tuple[str, type[Strategy]]]:
-    """Each strategy in `strategies/`, under the name of its file."""
-    found = []
-    for entry in pkgutil.iter_modules(fedcss.strategies.__path__):
-        module = importlib.import_module(f"fedcss.strategies.{entry.name}")
-        for _, member in inspect.getmembers(module, inspect.isclass):
-            if issubclass(member, Strategy) and member.__module__ == module.__name__:
-                found.append((entry.name, member))
+    """Each strategy in `strategies/` under the name of its file, and then those of other packages."""
+    found = [
+        (entry.name, member)
+        for entry in pkgutil.iter_modules(fedcss.strategies.__path__)
+        for member in plugins.defined_in(importlib.import_module(f"fedcss.strategies.{entry.name}"))
+    ]
+    for name, member in plugins.installed():
+        if any(name == taken and member.task == other.task for taken, other in found):
+            raise InputError(
+                f"the plug-in {member.__module__} takes the name '{name}' a second time"
+            )
+        found.append((name, member))
     return found
+
+
+def context(folder: Path = Path(), typed: frozenset[str] = frozenset()) -> Context:
+    """For a scenario that the user has asked to run, and whose Python file may thus be run too."""
+    return Context(choices, folder, typed, plugins.from_file)
 
 
 def choices(family: str, task: str | None) -> Mapping[str, type[Options]]:
@@ -58,10 +94,21 @@ def shipped_scenarios() -> dict[str, Path]:
 
 def descriptions() -> Iterator[tuple[str, str, str, str]]:
     """The family, name, task and description of all that is on offer."""
-    for name, path in shipped_scenarios().items():
-        document = read_document(path)
-        yield "scenario", name, document["task"], document["description"]
-    for family in ("strategy", "data format", "generator", "aggregator"):
+    for name, path in sorted(
+        shipped_scenarios().items(), key=lambda one: "sweep" in read_document(one[1])
+    ):
+        document = ancestor = read_document(path)
+        while "task" not in ancestor:
+            ancestor = read_document(path.with_stem(ancestor["extends"]))
+        yield (
+            "sweep" if "sweep" in document else "scenario",
+            name,
+            ancestor["task"],
+            document["description"],
+        )
+    for name, strategy in sorted(strategies(), key=lambda pair: pair[1].task, reverse=True):
+        yield "strategy", name, strategy.task, (strategy.__doc__ or name).splitlines()[0]
+    for family in ("data format", "generator", "aggregator"):
         by_task = {task: choices(family, task) for task in get_args(Task)}
         for name, member in choices(family, None).items():
             tasks = [task for task, members in by_task.items() if name in members]

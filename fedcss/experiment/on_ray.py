@@ -8,7 +8,6 @@ from pathlib import Path
 from fedcss.core.errors import InputError
 from fedcss.engine.events import Event, Outcome
 from fedcss.engine.messages import Reply, Request, Transport, WorkerLostError
-from fedcss.engine.plan import source_of
 from fedcss.experiment.folders import Job
 
 
@@ -46,9 +45,11 @@ class RayBatch:
 
     def _shared_paths(self) -> list[Path]:
         """The folder of the runs, and then what the sites read."""
-        read = {getattr(source_of(job.plan.scenario), "root", None) for job in self.jobs}
-        read |= {job.plan.scenario.model.file for job in self.jobs}
-        return [self.jobs[0].folder.path.parent, *sorted(filter(None, read))]
+        scenarios = [job.plan.scenario for job in self.jobs]
+        sources = [data for one in scenarios for data in (one.data, *one.own_data.values())]
+        read = {value for data in sources for _, value in data if isinstance(value, Path)}
+        read |= {path for one in scenarios for path in (one.model.file, one.strategy.file) if path}
+        return [self.jobs[0].folder.path.parent, *sorted(read)]
 
 
 def _answer(request: Request) -> Reply:

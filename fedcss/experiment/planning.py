@@ -3,24 +3,22 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import ValidationError
 
 from fedcss.core.errors import InputError
 from fedcss.core.labels import BACKGROUND
-from fedcss.core.machine import cpu_count, gpu_count
-from fedcss.core.seeds import digest
-from fedcss.data.partition import Holdings, partition, pool
-from fedcss.data.source import Item
-from fedcss.engine.plan import Plan, source_of, strategy_of
-from fedcss.experiment.drafts import Draft, drafts, scenario_files
+from fedcss.data.partition import Holdings, pool
+from fedcss.data.source import source_of
+from fedcss.engine.plan import Plan, strategy_of
+from fedcss.experiment.conflicts import Where, conflicts
+from fedcss.experiment.drafts import Draft, drafts, extended_document, scenario_files
+from fedcss.experiment.estate import Estate
 from fedcss.experiment.validation import validate
-from fedcss.scenario.document import read_document
 from fedcss.scenario.options import Location, Problem, problems_of
 from fedcss.scenario.population import list_sites
 from fedcss.scenario.schema import Arrival, Population, Scenario, Site
-from fedcss.scenario.settings import Resources
 from fedcss.scenario.timeline import build_steps, timeline_problems
 from fedcss.store.files import file_name
 
@@ -28,8 +26,6 @@ POOLED_SITE = "pooled"
 MOST_LISTED = 40
 
 Reference = str | Path | Scenario
-Where = Literal["local", "cluster", "deployed"]
-"""Only a local run is checked against this machine, and a deployed one has no data here."""
 
 
 def plan_runs(
@@ -69,19 +65,15 @@ def _drafts(
             continue
         for origin, path in files.items():
             try:
-                document = {"name": path.stem, **read_document(path)}
-                yield from drafts(origin, document, path.parent, overrides)
+                yield from drafts(origin, extended_document(path), path.parent, overrides)
             except InputError as error:
                 problems += error.problems
 
 
 @dataclass
 class Planner:
-    """Reads each catalogue, and makes each partition, once for a whole batch."""
-
     where: Where
-    catalogues: dict[str, list[Item]] = field(default_factory=dict)
-    partitions: dict[str, dict[str, Holdings]] = field(default_factory=dict)
+    estate: Estate = field(default_factory=Estate)
 
     def plan(self, draft: Draft) -> Plan:
         scenario, problems = validate(draft)
@@ -96,52 +88,38 @@ class Planner:
         return plan
 
     def _plan(self, scenario: Scenario, problems: list[Problem]) -> Plan | None:
-        sites = sites_of(scenario)
-        known = source_of(scenario).class_names(scenario.task)
-        problems += timeline_problems(sites, scenario.task, known)
-        if self.where == "deployed":
-            if strategy_of(scenario).pooled:
-                problems.append((("strategy", "name"), "real sites cannot pool their images"))
-            return None if problems else make_plan(scenario, sites, {})
-        if self.where == "local":
-            problems += _resource_problems(scenario.resources)
-        if scenario.model.pretrained:  # Otherwise nothing here needs torch, and `check` is quick.
-            try:
-                strategy_of(scenario).check(scenario)
-            except InputError as error:
-                problems += [((), problem) for problem in error.problems]
+        deployed, unread = self.where == "deployed", list[Problem]()
         try:
-            items, holdings = self._partition(scenario, sites)
-        except InputError as error:
-            problems += [(("data", "root"), problem) for problem in error.problems]
+            known = self.estate.class_names(scenario, read=not deployed)
+        except ValidationError as error:
+            known, unread = source_of(scenario).class_names(scenario.task), problems_of(error)
+        sites = _sites(scenario, known)
+        problems += [*timeline_problems(sites, scenario.task, known or None), *unread]
+        if not any(site.arrivals for site in sites.values()):
+            problems += [] if problems else [(("sites", "classes"), "list the classes here")]
+            return None
+        plan = make_plan(scenario, sites, {})
+        problems += conflicts(plan, self.where)
+        if deployed or unread:
+            return None if problems else plan
+        try:
+            allotted = self.estate.allot(scenario, sites, build_steps(sites, scenario.task))
         except ValidationError as error:
             problems += problems_of(error)
         if problems:
             return None
-        held = sum(len(part) for one in holdings.values() for part in one.items.values())
-        plan = replace(make_plan(scenario, sites, holdings), unheld=len(items) - held)
+        plan = make_plan(scenario, sites, allotted.holdings)
+        remarks = (*allotted.remarks, *strategy_of(scenario).remarks(scenario))
+        plan = replace(plan, unheld=allotted.unheld, public=allotted.public, remarks=remarks)
         problems += _emptiness(plan)
         return plan
 
-    def _partition(
-        self, scenario: Scenario, sites: Mapping[str, Site]
-    ) -> tuple[list[Item], dict[str, Holdings]]:
-        source = source_of(scenario)
-        data = digest(scenario.task, source.model_dump(exclude={"split"}))
-        if data not in self.catalogues:
-            self.catalogues[data] = source.catalogue(scenario.task)
-        key = digest(data, source.split, list(sites.items()), scenario.retain)
-        if key not in self.partitions:
-            items = self.catalogues[data]
-            self.partitions[key] = partition(items, sites, source.split, scenario.retain)
-        return self.catalogues[data], self.partitions[key]
 
-
-def sites_of(scenario: Scenario) -> Mapping[str, Site]:
-    if not isinstance(scenario.sites, Population):
-        return scenario.sites
-    known = source_of(scenario).class_names(scenario.task)
-    return list_sites(scenario.sites, known, scenario.data.split.seed)
+def _sites(scenario: Scenario, known: Sequence[str]) -> Mapping[str, Site]:
+    if not isinstance(population := scenario.sites, Population):
+        return population
+    known = known or population.classes or ()
+    return list_sites(population, known, scenario.data.split.seed) if known else {}
 
 
 def make_plan(
@@ -160,17 +138,6 @@ def _under(where: Location, parent: Location) -> bool:
 
 def _describe(origin: str, where: Location, cause: str) -> str:
     return ": ".join(filter(None, (origin, ".".join(map(str, where)), cause)))
-
-
-def _resource_problems(resources: Resources) -> Iterator[Problem]:
-    cpus, gpus = resources.cpus_per_site, resources.gpus_per_site
-    if cpus and cpus > cpu_count():
-        yield ("resources", "cpus_per_site"), f"asks for {cpus}, but this machine has {cpu_count()}"
-    if gpus and gpus > gpu_count():
-        yield (
-            ("resources", "gpus_per_site"),
-            f"asks for {gpus:g}, but this machine has {gpu_count()}",
-        )
 
 
 def _emptiness(plan: Plan) -> Iterator[Problem]:

@@ -30,7 +30,9 @@ def complete_series(paths: Iterable[Path]) -> dict[str, list[Result]]:
                 del keys["data"]["split"]["seed"]
                 if isinstance(scenario.sites, Population):
                     del keys["sites"]["order_seed"]
-                alike[series_name(scenario.name)][digest(keys)].append(Result(folder.path))
+                repeats = alike[series_name(scenario.name)][digest(keys)]
+                if all(one.name != scenario.name for one in repeats):  # A copy is no repeat.
+                    repeats.append(Result(folder.path))
     return {
         name if len(variants) == 1 else f"{name} ({key[:6]})": results
         for name, variants in alike.items()

@@ -26,8 +26,8 @@ def validate(draft: Draft) -> tuple[Scenario | None, list[Problem]]:
             problems = problems_of(error)
         first = first or problems
         where = problems[-1][0]
-        if where == ("strategy",) and (task := document.get("task")) in get_args(Task):
-            document["strategy"] = {"name": next(iter(draft.context.choices("strategy", task)))}
+        if where == ("strategy",) and document.get("task") in get_args(Task):
+            document["strategy"] = {"name": "finetune"}
         elif not _leave_out(document, where):
             return None, first
 

@@ -6,19 +6,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-SMALLEST_AREA = 0.5
+from fedcss.scenario.settings import Training
+
 WIDEST_ASPECT = 4 / 3
 
 
-def random_views(count: int, random: torch.Generator) -> Tensor:
+def random_views(count: int, training: Training, random: torch.Generator) -> Tensor:
     """Affine maps (count, 2, 3) that crop within the image and mirror half of the time."""
     area, aspect, across, down, mirror = torch.rand(5, count, generator=random)
-    side = (SMALLEST_AREA + (1 - SMALLEST_AREA) * area).sqrt()
+    side = (training.smallest_crop + (1 - training.smallest_crop) * area).sqrt()
     stretch = ((aspect - 0.5) * math.log(WIDEST_ASPECT)).exp()
     width, height = (side * stretch).clamp_max(1), (side / stretch).clamp_max(1)
     views = torch.zeros(count, 2, 3)
     views[:, 0, 0], views[:, 1, 1] = torch.where(mirror < 0.5, -width, width), height
     views[:, 0, 2], views[:, 1, 2] = (2 * across - 1) * (1 - width), (2 * down - 1) * (1 - height)
+    if training.flips == "both":
+        views[:, 1, 1] *= 2 * torch.randint(2, (count,), generator=random) - 1
     return views
 
 

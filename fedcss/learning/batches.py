@@ -5,9 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from fedcss.scenario.settings import Training
-
-DEFAULT_UPDATES = 20
+from fedcss.scenario.settings import DEFAULT_UPDATES, Training
 
 
 def replay_places(current: int, replayed: int, batch_size: int, share: float | None) -> int:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 from importlib.metadata import version
@@ -14,6 +14,7 @@ from fedcss.scenario.settings import Resources
 
 _GLOBAL_GENERATOR = threading.RLock()
 _GPU_ALLOWED = ContextVar("gpu_allowed", default=True)
+_HALF_ALLOWED = ContextVar("half_allowed", default=True)
 
 
 @contextmanager
@@ -28,13 +29,23 @@ def within(resources: Resources) -> Iterator[None]:
         _GPU_ALLOWED.reset(token)
 
 
+@contextmanager
+def single_precision() -> Iterator[None]:
+    """For results that must agree on any machine, and with an exported model."""
+    token = _HALF_ALLOWED.set(False)
+    try:
+        yield
+    finally:
+        _HALF_ALLOWED.reset(token)
+
+
 def device() -> torch.device:
     return torch.device("cuda" if _GPU_ALLOWED.get() and torch.cuda.is_available() else "cpu")
 
 
 def precision() -> torch.dtype:
     """The type that convolutions and matrix products run in."""
-    return _precision(device().type)
+    return _precision(device().type) if _HALF_ALLOWED.get() else torch.float32
 
 
 @cache
@@ -46,8 +57,9 @@ def _precision(device_type: str) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def autocast() -> torch.autocast:
-    return torch.autocast(device().type, torch.bfloat16, enabled=precision() == torch.bfloat16)
+def autocast() -> AbstractContextManager[object]:
+    half = precision() == torch.bfloat16
+    return torch.autocast(device().type, torch.bfloat16) if half else nullcontext()
 
 
 def arithmetic() -> dict[str, str | int]:

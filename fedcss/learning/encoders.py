@@ -3,6 +3,7 @@
 from typing import Any
 
 import timm
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.models.segmentation.deeplabv3 import ASPP
@@ -13,7 +14,7 @@ from fedcss.scenario.settings import Model
 
 
 class Encoder(nn.Module):
-    """Maps images to four feature maps, of which the head reads the last."""
+    """Maps images to four feature maps, and has a head that suits them."""
 
     rate_factor: float
     """How fast it should learn when pretrained, relative to the head."""
@@ -22,6 +23,13 @@ class Encoder(nn.Module):
         super().__init__()
         self.normalise = Normalise(backbone)
         self.backbone = backbone
+
+    def activated(self, maps: Tensor) -> Tensor:
+        """One of its maps, as the next layer gets it."""
+        return maps
+
+    def for_head(self, maps: list[Tensor], model: Model) -> Tensor:
+        return maps[-1]
 
     def build_head(self, model: Model) -> nn.Module:
         raise NotImplementedError
@@ -45,6 +53,9 @@ class ResNetEncoder(Encoder):
             maps.append(stage(features))
             features = maps[-1].relu()
         return maps
+
+    def activated(self, maps: Tensor) -> Tensor:
+        return maps.relu()
 
     def build_head(self, model: Model) -> nn.Module:
         """DeepLabV3's atrous pyramid, without dropout."""
@@ -70,18 +81,26 @@ class TransformerEncoder(Encoder):
         backbone.patch_embed.strict_img_size = False
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        patches, depth = self.backbone.patch_embed, len(self.backbone.blocks)
+        patches = self.backbone.patch_embed
         side = patches.grid_size[0] * patches.patch_size[0]
         images = self.normalise(images)
         if images.shape[-1] != side:  # A remainder of less than a patch would go unseen.
             images = F.interpolate(images, side, mode="bilinear")
-        blocks = sorted({max(0, depth * quarter // 4 - 1) for quarter in (1, 2, 3, 4)})
         return self.backbone.forward_intermediates(
-            images, indices=blocks, norm=True, intermediates_only=True
+            images, indices=quarters(self.backbone), norm=True, intermediates_only=True
         )
 
+    def for_head(self, maps: list[Tensor], model: Model) -> Tensor:
+        return torch.cat(maps[-model.layers :], 1) if model.layers > 1 else maps[-1]
+
     def build_head(self, model: Model) -> nn.Module:
-        return LightHead(self.backbone.num_features, model.head_width)
+        layers = len(quarters(self.backbone)[-model.layers :])
+        return LightHead(layers * self.backbone.num_features, model.head_width)
+
+
+def quarters(transformer: Any) -> list[int]:
+    """Four evenly spaced blocks, the last among them."""
+    return sorted({max(0, len(transformer.blocks) * part // 4 - 1) for part in (1, 2, 3, 4)})
 
 
 class LightHead(nn.Module):

@@ -1,7 +1,7 @@
 """Labels that the previous model supplies where it is sure enough."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -34,11 +34,11 @@ def uncertainty(teacher_logits: Tensor, classes: int) -> Tensor:
 
 
 def uncertainty_thresholds(
-    batches: Iterable[tuple[Tensor, Tensor]], classes: int, quantile: float
+    batches: Iterable[tuple[Tensor, Tensor]], classes: int, quantiles: Sequence[float]
 ) -> Tensor:
-    """For each class, a quantile of the uncertainty of the background pixels that it is given.
+    """(quantiles, classes): of the uncertainty of the background pixels that a class is given.
 
-    `batches` yields teacher logits with their labels. The quantile is read from a histogram fine
+    `batches` yields teacher logits with their labels. A quantile is read from a histogram fine
     enough to be exact to four digits.
     """
     counts = torch.zeros(classes * HISTOGRAM_BINS, dtype=torch.int64)
@@ -47,8 +47,8 @@ def uncertainty_thresholds(
         cells = (top_class(logits) * HISTOGRAM_BINS + bins)[labels == 0]
         counts += cells.bincount(minlength=len(counts)).cpu()
     below = counts.view(classes, -1).cumsum(1).double()
-    upper_edges = ((below < quantile * below[:, -1:]).sum(1) + 1) / HISTOGRAM_BINS
-    return upper_edges.clamp_min(LOWEST_THRESHOLD)
+    bins = torch.stack([(below < quantile * below[:, -1:]).sum(1) for quantile in quantiles])
+    return ((bins + 1) / HISTOGRAM_BINS).clamp_min(LOWEST_THRESHOLD)
 
 
 def relabel_background(
@@ -65,3 +65,14 @@ def relabel_background(
     relabelled = torch.where(background, torch.where(sure, guess * ~refuted, IGNORE), labels)
     pixels = background.sum((1, 2))
     return relabelled, torch.where(pixels > 0, (background & sure).sum((1, 2)) / pixels, 1.0)
+
+
+def sure_labels(
+    labels: Tensor, teacher_logits: Tensor, confidence: float, labelled: Tensor
+) -> Tensor:
+    """The background takes each old lesion that the teacher is sure of, and loses those it suspects."""
+    probability, guess = teacher_logits.softmax(1).max(1)
+    guess = guess * ~labelled.gather(1, guess.flatten(1)).view_as(guess)
+    return labels.where(
+        labels != 0, guess.where((guess == 0) | (probability >= confidence), IGNORE)
+    )

@@ -1,19 +1,16 @@
-"""A segmentation network whose classifier grows by class name."""
+"""The segmentation network."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from fedcss.core.labels import class_key
-from fedcss.core.payloads import Arrays
-from fedcss.learning.device import autocast, device, global_seed, precision, seeded
+from fedcss.learning.device import autocast, device, precision
 from fedcss.learning.encoders import build_encoder
+from fedcss.learning.network import INFERENCE_BATCH, Network
 from fedcss.scenario.settings import Model
-
-INFERENCE_BATCH = 8
 
 
 class Prediction(NamedTuple):
@@ -26,55 +23,23 @@ class Prediction(NamedTuple):
         return F.interpolate(self.small_logits, tuple(size), mode="bilinear")
 
 
-def row_name(label: str) -> str:
-    """The array that holds a class's classifier weights, followed by its bias."""
-    return f"classifier.{class_key(label)}"
-
-
-def random_row(width: int, seed: int) -> Tensor:
-    """Drawn as torch draws a new convolution."""
-    return (2 * torch.rand(width + 1, generator=seeded(seed)) - 1) * width**-0.5
-
-
-class Segmenter(nn.Module):
-    """Its logits follow the order of `classes`; its weights are stored by class name."""
-
+class Segmenter(Network):
     def __init__(self, model: Model, image_size: int, classes: Sequence[str], *, load: bool):
-        super().__init__()
-        self.encoder = build_encoder(model, image_size, load=load)
-        self.head = self.encoder.build_head(model)
-        self.classifier = nn.ParameterDict()
-        for name in classes:
-            self.classifier[class_key(name)] = nn.Parameter(torch.empty(model.head_width + 1))
-
-    @staticmethod
-    def first_weights(model: Model, image_size: int, seed: int) -> Arrays:
-        """The pretrained encoder and a random head, with no class yet."""
-        with global_seed(seed):
-            return dict(Segmenter(model, image_size, (), load=True).state_dict())
-
-    @staticmethod
-    def holding(
-        weights: Arrays, model: Model, image_size: int, classes: Sequence[str]
-    ) -> "Segmenter":
-        """A network on the device, in evaluation mode, that takes over the given arrays."""
-        with torch.device("meta"):
-            network = Segmenter(model, image_size, classes, load=False)
-        network.load_state_dict(weights, assign=True)
-        network.to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
-        return network.eval()
+        encoder = build_encoder(model, image_size, load=load)
+        super().__init__(model, encoder, encoder.build_head(model), model.head_width, classes)
+        self.options = model
 
     def forward(self, images: Tensor) -> Prediction:
         with autocast():
             maps = self.encoder(images)
-        decoded = self.decode(maps[-1])
+        decoded = self.decode(self.encoder.for_head(maps, self.options))
         return Prediction(maps + decoded.maps, decoded.small_logits)
 
     def decode(self, features: Tensor) -> Prediction:
         """Everything after the encoder."""
         with autocast():
             hidden = self.head(features)
-        rows = torch.stack(list(self.classifier.values()))
+        rows = self.rows
         logits = F.conv2d(hidden.to(rows.dtype), rows[:, :-1, None, None], rows[:, -1])
         return Prediction([hidden], logits.contiguous())
 
@@ -82,9 +47,8 @@ class Segmenter(nn.Module):
     def encode(self, images: Tensor) -> Tensor:
         """What `decode` takes, in half precision where the hardware computes in it."""
         with autocast():
-            batches = images.split(INFERENCE_BATCH)
-            features = torch.cat([self.encoder(batch.to(device()))[-1] for batch in batches])
-        return features.to(precision())
+            maps = (self.encoder(batch.to(device())) for batch in images.split(INFERENCE_BATCH))
+            return torch.cat([self.encoder.for_head(m, self.options).to(precision()) for m in maps])
 
     @torch.no_grad()
     def logits(self, features: Tensor, side: int) -> Iterator[Tensor]:

@@ -1,23 +1,23 @@
 """What the engine asks of a strategy. Importing this loads no torch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, ClassVar
 
 from fedcss.core.labels import Task
 from fedcss.core.payloads import Arrays, Kind, Payload
 from fedcss.core.seeds import derive_seed
 from fedcss.data.view import View
+from fedcss.scenario.options import Problem
 from fedcss.scenario.settings import Named, Settings
 from fedcss.scenario.timeline import Step
 
-Predictor = Callable[[View], NDArray[np.integer]]
-"""Gives a class index for each image or pixel of a view, or -1 for no answer."""
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from fedcss.privacy.noise import Mechanism
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,8 @@ class Turn:
 
     settings: Settings
     site: str
-    step: Step
+    steps: tuple[Step, ...]
+    """Up to the present one."""
     view: View
     """The site's training images at this step."""
     previous: Arrays | None
@@ -35,9 +36,22 @@ class Turn:
     """For what the strategy keeps. A message may be repeated, so name files by their step."""
     scratch: Path
     """For what can be computed again. It is emptied when the step ends."""
+    mechanism: "Mechanism | None" = None
+    """Set under differential privacy for images or groups."""
+
+    @property
+    def step(self) -> Step:
+        return self.steps[-1]
 
     def seed(self, *purpose: object) -> int:
-        return derive_seed(self.settings.seed, self.site, self.step.index, *purpose)
+        """Under differential privacy, not even the draws of other images may be predictable."""
+        root = self.mechanism.secret if self.mechanism else self.settings.seed
+        return derive_seed(root, self.site, self.step.index, *purpose)
+
+    def kept(self, name: str) -> list[Path]:
+        """The files that earlier steps have shelved under a name such as `replay-{}.json`."""
+        paths = (self.shelf / name.format(step) for step in range(self.step.index))
+        return [path for path in paths if path.exists()]
 
 
 class SiteHalf(ABC):
@@ -45,7 +59,7 @@ class SiteHalf(ABC):
 
     @abstractmethod
     def train(self, round_index: int, model: Arrays) -> Payload | None:
-        """One round's upload, if any. `model` is empty unless the strategy has a `download`."""
+        """One round's upload, if any. `model` holds what the strategy's `download` admits."""
 
     def remember(self, model: Arrays) -> None:  # noqa: B027
         """Take a last look at the step's images with its final model, if the strategy `keeps`."""
@@ -55,15 +69,26 @@ class ServerHalf(ABC):
     """The part of a strategy that runs on the server. It is never handed data."""
 
     @abstractmethod
-    def rounds(self, step: Step) -> int: ...
-
-    @abstractmethod
     def grow(self, model: Arrays, step: Step) -> Arrays:
-        """The model that a step starts from. Before step 0 the model is empty."""
+        """The model that a step starts from. Step 0 gets what the strategy `prepare`s."""
 
     @abstractmethod
-    def aggregate(self, model: Arrays, uploads: Iterable[Payload]) -> Arrays:
+    def aggregate(
+        self, model: Arrays, uploads: Iterable[Payload], step: Step, round_index: int
+    ) -> Arrays:
         """The model after a round. The uploads come in site order, and there may be none."""
+
+
+class Predictor(ABC):
+    """A model, ready to be applied. The highest score wins, and minus infinity is no answer."""
+
+    @abstractmethod
+    def scores(self, view: View) -> Iterator["Tensor"]:
+        """A few images at a time: (images, classes), and for segmentation (size, size) of each."""
+
+    @abstractmethod
+    def module(self) -> "nn.Module":
+        """The same as one network, on (images, 3, size, size) with values from 0 to 255."""
 
 
 class Strategy(Named):
@@ -73,7 +98,7 @@ class Strategy(Named):
     uploads: ClassVar[tuple[Kind, ...]]
     """All that a site may send. The gate refuses anything else."""
     download: ClassVar[Kind | None] = None
-    """The kind under which sites are sent the global model, if they need it."""
+    """What sites are sent of the global model, if they need any of it."""
     distils: ClassVar[bool] = False
     """Sites are sent the previous step's model when a step begins."""
     pooled: ClassVar[bool] = False
@@ -81,16 +106,59 @@ class Strategy(Named):
     rereads: ClassVar[bool] = True
     """Sites are shown the arrivals that the scenario retains, as well as the new ones."""
 
+    def sends(self, settings: Settings) -> tuple[Kind, ...]:
+        """`uploads`, for a strategy whose messages depend on the settings."""
+        return self.uploads
+
+    def receives(self, settings: Settings) -> Kind | None:
+        """`download`, likewise."""
+        return self.download
+
     @property
     def keeps(self) -> bool:
         """Sites are sent the final model of every step but the last, to `remember` with."""
         return False
+
+    def personal(self, settings: Settings) -> bool:
+        """Each site has a model of its own."""
+        return False
+
+    def stays(self, settings: Settings, trained: Arrays) -> Arrays:
+        """What a site keeps for its own model, instead of sending it."""
+        return {}
+
+    def moving(self, settings: Settings, model: Arrays, step: Step) -> Arrays:
+        """The arrays of the model that an upload of weights may change."""
+        return {}
+
+    def rounds(self, settings: Settings, step: Step) -> int:
+        return 1
+
+    def exposures(self, settings: Settings, step: Step) -> int:
+        """Under differential privacy: the noisy sums behind one upload."""
+        return 1
+
+    def uses_units_once(self) -> bool:
+        """Under differential privacy, no image or group is behind two uploads."""
+        return False
+
+    def conflicts(self, settings: Settings, steps: Sequence[Step]) -> Iterator[Problem]:
+        """What cannot work together, found without torch."""
+        return iter(())
+
+    def remarks(self, settings: Settings) -> Iterator[str]:
+        """What a user should know before it runs."""
+        return iter(())
 
     def check(self, settings: Settings) -> None:
         """Raise an InputError if the settings cannot work. It may import torch."""
         from fedcss.learning.backbones import check_backbone
 
         check_backbone(settings.model)
+
+    def prepare(self, settings: Settings, public: View) -> Arrays:
+        """What the model holds before step 0, from public images alone."""
+        return {}
 
     def first_step(self) -> object | None:
         """All about the strategy that decides the model of step 0, so that runs can share it."""
@@ -104,4 +172,4 @@ class Strategy(Named):
 
     @abstractmethod
     def predictor(self, settings: Settings, model: Arrays, classes: tuple[str, ...]) -> Predictor:
-        """Apply a global model; the indices that it gives refer to `classes`."""
+        """Apply a model; its scores follow the order of `classes`."""

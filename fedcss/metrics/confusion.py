@@ -14,10 +14,11 @@ Scores = NDArray[np.float64]
 def confusion_matrix(
     truth: NDArray[np.integer], predicted: NDArray[np.integer], classes: int
 ) -> Confusion:
-    """Count the pairs. A prediction of -1 stands for no answer."""
+    """Count the pairs. A prediction of -1 stands for no answer, and void pixels do not count."""
     columns = classes + 1
     cells = truth.ravel().astype(np.int64) * columns + predicted.ravel().astype(np.int64) % columns
-    return np.bincount(cells, minlength=classes * columns).reshape(classes, columns)
+    counts = np.bincount(cells, minlength=classes * columns)
+    return counts[: classes * columns].reshape(classes, columns)
 
 
 def recall(confusion: Confusion) -> Scores:

@@ -1,6 +1,6 @@
 """From one confusion matrix a step to the rows of `metrics.csv`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +15,16 @@ HEADLINE: dict[Task, str] = {"segmentation": "miou", "classification": "mean_cla
 class Score(NamedTuple):
     step: int
     label: str
-    """A class, or `all`, `old` or `new`."""
+    """A class, or `all`, `old`, `new` or a named group of classes."""
     metric: str
     value: float
 
 
 def score_history(
-    task: Task, steps: Sequence[Step], confusions: Sequence[Confusion]
+    task: Task,
+    steps: Sequence[Step],
+    confusions: Sequence[Confusion],
+    groups: Mapping[str, Sequence[str]] | None = None,
 ) -> Iterator[Score]:
     """Every score that is defined, step by step.
 
@@ -40,6 +43,8 @@ def score_history(
             (NEW, HEADLINE[task]): _mean(main[~old & lesion]),
             (OLD, "forgetting"): _mean(forgetting[lesion]),
         }
+        for name, members in (groups or {}).items():
+            means[name, HEADLINE[task]] = _mean(main[np.isin(step.classes, members)])
         if task == "segmentation":
             by_class = {"iou": main, "dice": dice(confusion), "forgetting": forgetting}
             means[ALL, "miou_foreground"] = _mean(main[lesion])

@@ -3,20 +3,24 @@
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from fedcss.core.labels import ALL, BACKGROUND, NEW, OLD
-from fedcss.data.splits import PARTS, Part
+from fedcss.core.labels import BACKGROUND
+from fedcss.data.source import PARTS, Part
 from fedcss.engine.plan import Plan
 from fedcss.metrics.history import HEADLINE
+from fedcss.report import blocks
+from fedcss.report.audit_page import copying_table, exposures_text, tests_table
+from fedcss.report.blocks import TITLES
 from fedcss.report.result import Result
+from fedcss.report.run_page import scores_by_step
 
 MOST_SITES = 12
-TITLES = {"miou": "mIoU", "mean_class_recall": "mean class recall"}
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], text: int) -> Table:
@@ -65,7 +69,13 @@ def counts_table(plan: Plan) -> Table:
 
 
 def notes(plan: Plan) -> Iterator[str]:
-    """What a run will leave out."""
+    """How the data were read, and what a run will leave out."""
+    yield from plan.remarks
+    tested = {
+        c for held in plan.holdings.values() for item in held.items["test"] for c in item.classes
+    }
+    if untested := [c for c in plan.steps[-1].classes if c not in {BACKGROUND, *tested}]:
+        yield f"classes with no test image, which no score covers: {', '.join(untested)}"
     if plan.unheld:
         yield f"images that belong to no site, and are not used: {plan.unheld}"
     if cases := [f"{label} at {site} (step {step})" for step, site, label in plan.withheld()]:
@@ -74,28 +84,28 @@ def notes(plan: Plan) -> Iterator[str]:
         yield f"withheld, with fewer than {limit} groups: {', '.join(cases[:MOST_SITES])}{more}"
 
 
+def printable(block: blocks.Table, title: str = "") -> Table:
+    rows = ([block.spell(cell) for cell in row] for row in block.rows)
+    return table(title or block.title, block.header, rows, block.text)
+
+
 def scores_table(result: Result) -> Table:
-    """The test scores of each class after each step."""
-    summary = result.summary
-    headline = HEADLINE[summary["task"]]
-    per_class = "iou" if summary["task"] == "segmentation" else "recall"
-    scores = {
-        (int(row["step"]), row["class"], row["metric"]): float(row["value"])
-        for row in result.rows("metrics")
-        if row["site"] == ALL
-    }
-    steps = sorted({step for step, _, _ in scores})
-    lines = [(name, name, per_class) for name in summary["classes"]] + [
-        ("old classes", OLD, headline),
-        ("new classes", NEW, headline),
-        ("forgetting", OLD, "forgetting"),
-        (TITLES[headline], ALL, headline),
-    ]
-    rows = ([title, *(scores.get((s, *key), "") for s in steps)] for title, *key in lines)  # type: ignore[arg-type]
-    printed = table(summary["name"], ["test, %", *(f"step {s}" for s in steps)], rows, text=1)
-    printed.rows[len(summary["classes"]) - 1].end_section = True
+    printed = printable(scores_by_step(result), f"{result.name}: test, %")
+    printed.rows[len(result.summary["classes"]) - 1].end_section = True
     printed.rows[-1].style = "bold"
     return printed
+
+
+def audit_output(audit: Mapping[str, Any]) -> Iterator[Table | Text]:
+    """The tables of the report, without their counts and their lowest rate."""
+    for found in audit["audits"]:
+        full = tests_table(found)
+        rows = [[row[0], *row[3:6]] for row in full.rows]
+        yield printable(replace(full, header=["test", *full.header[3:6]], rows=rows))
+        yield from [Text(exposures_text(found) + "\n")] if "exposures" in found else []
+    if audit["copying"]:
+        yield printable(copying_table(audit["copying"]))
+    yield from map(Text, audit["remarks"])
 
 
 def series_table(series: Mapping[str, Sequence[Result]]) -> Table:

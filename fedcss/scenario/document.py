@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -16,6 +16,8 @@ Document = dict[str, Any]
 
 MOST_RUNS = 10_000
 MOST_VALUES = 1_000_000
+MOST_BYTES = 4_000_000
+MOST_LEVELS = 32
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -48,24 +50,31 @@ def _parse(text: str | bytes, origin: str) -> Any:
     except yaml.YAMLError as error:
         raise InputError(f"{origin}: {str(error).splitlines()[0]}; save it as UTF-8") from None
     except RecursionError:
-        raise InputError(f"{origin}: nested too deeply, or over {MOST_VALUES:,} values") from None
+        limits = f"beyond {MOST_LEVELS} levels), or over {MOST_VALUES:,} values"
+        raise InputError(f"{origin}: nested too deeply ({limits}") from None
 
 
-def _unshared(value: Any, counter: "itertools.count[int]") -> Any:
+def _unshared(value: Any, counter: "itertools.count[int]", level: int = 0) -> Any:
     """Copy what YAML aliases share, so that changing one key changes no other."""
-    if next(counter) > MOST_VALUES:
+    if next(counter) > MOST_VALUES or level > MOST_LEVELS:
         raise RecursionError
     if isinstance(value, dict):
-        return {key: _unshared(item, counter) for key, item in value.items()}
-    return [_unshared(item, counter) for item in value] if isinstance(value, list) else value
+        return {key: _unshared(item, counter, level + 1) for key, item in value.items()}
+    return (
+        [_unshared(item, counter, level + 1) for item in value]
+        if isinstance(value, list)
+        else value
+    )
 
 
 def read_document(path: Path) -> Document:
     try:
+        if path.stat().st_size > MOST_BYTES:
+            raise InputError(f"{path}: a scenario file has at most {MOST_BYTES:,} bytes")
         document = _parse(path.read_bytes(), str(path))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    if not isinstance(document, dict):
+    if not has_text_keys(document):
         raise InputError(f"{path}: expected a scenario's keys, such as `task:` and `sites:`")
     return document
 
@@ -104,17 +113,39 @@ def _slot(node: Any, key: str, dotted: str) -> Any:
     raise ValueError(f"{dotted}: there is no '{key}' to set in {node}")
 
 
-def sweep_points(sweep: Any) -> list[dict[str, Any]]:
-    """Every combination of a sweep's values. No sweep gives one empty combination."""
+class Point(NamedTuple):
+    """One combination of a sweep's values."""
+
+    changes: dict[str, Any]
+    labels: dict[str, Any]
+    """What the run's name shows of them."""
+
+
+def sweep_points(sweep: Any) -> list[Point]:
+    """A key has a list of values, or named cases that each set several keys."""
     sweep = sweep or {}
     if not isinstance(sweep, dict):
         raise ValueError("sweep: expected dotted keys, each with a list of values")
-    for key, values in sweep.items():
-        if not (isinstance(key, str) and isinstance(values, list) and values):
-            raise ValueError(f"sweep.{key}: expected a list of values")
-    if (count := math.prod(map(len, sweep.values()))) > MOST_RUNS:
+    axes = [_axis(key, values) for key, values in sweep.items()]
+    if (count := math.prod(map(len, axes))) > MOST_RUNS:
         raise ValueError(f"sweep: {count:,} runs are more than the limit of {MOST_RUNS:,}")
-    return [dict(zip(sweep, point, strict=True)) for point in itertools.product(*sweep.values())]
+    return [
+        Point(*({k: v for part in parts for k, v in part[at].items()} for at in (0, 1)))
+        for parts in itertools.product(*axes)
+    ]
+
+
+def _axis(key: Any, values: Any) -> list[Point]:
+    if isinstance(key, str) and values:
+        if isinstance(values, list):
+            return [Point({key: value}, {key: value}) for value in values]
+        if isinstance(values, dict) and all(map(has_text_keys, values.values())):
+            return [Point(changes, {key: case}) for case, changes in values.items()]
+    raise ValueError(f"sweep.{key}: expected a list of values, or named sets of keys")
+
+
+def has_text_keys(value: Any) -> bool:
+    return isinstance(value, dict) and all(isinstance(key, str) for key in value)
 
 
 def spell(value: Any) -> str:

@@ -90,10 +90,15 @@ class Context:
     """Where the document's relative paths start."""
     typed: frozenset[str] = frozenset()
     """Values given outside the document. As paths, they start at the working folder."""
+    load: Callable[[Path, str | None], type[Options]] | None = None
+    """Given a Python file and the task: the strategy in it. Without this, no file is run."""
 
 
-def chosen(family: str, key: str, default: str | None = None) -> BeforeValidator:
-    """Validate a group of keys against the class that its `key` names, such as `strategy.name`."""
+def chosen(family: str, key: str, default: str | None = None, **by_task: str) -> BeforeValidator:
+    """Validate a group of keys against the class that its `key` names, such as `strategy.name`.
+
+    A task may have a default of its own.
+    """
 
     def choose(value: Any, info: ValidationInfo) -> Any:
         if value is None or isinstance(value, Options):
@@ -101,8 +106,12 @@ def chosen(family: str, key: str, default: str | None = None) -> BeforeValidator
         assert isinstance(info.context, Context)
         if not isinstance(value, Mapping):
             raise ValueError(f"expected keys and values, such as {{{key}: {value}}}")
-        name = value.get(key, default)
-        on_offer = info.context.choices(family, info.data.get("task"))
+        task = (info.data or {}).get("task")
+        name = value.get(key, by_task.get(str(task), default))
+        on_offer = info.context.choices(family, task)
+        if family == "strategy" and str(name).endswith(".py") and info.context.load:
+            name = str(path := resolve_path(name, info))
+            on_offer = {name: info.context.load(path, task)}
         if name is None:
             raise invalid([((key,), "this key is required")])
         if not isinstance(name, str) or name not in on_offer:
@@ -125,11 +134,11 @@ def resolve_path(value: Any, info: ValidationInfo) -> Path:
     return path.absolute().parent.resolve() / path.name
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float) else value
 
 
 LocalPath = Annotated[Path, BeforeValidator(resolve_path)]
 Name = Annotated[str, StringConstraints(min_length=1, max_length=200)]
-Names = Annotated[tuple[Name, ...], BeforeValidator(_as_list), Field(min_length=1)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(as_list), Field(min_length=1)]
 Fraction = Annotated[float, Field(ge=0, le=1)]

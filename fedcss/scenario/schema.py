@@ -1,6 +1,6 @@
 """A whole scenario: the settings, and the sites with what arrives at them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 import yaml
@@ -11,12 +11,17 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     TypeAdapter,
+    ValidationInfo,
     WrapValidator,
+    field_serializer,
 )
 from pydantic import ValidatorFunctionWrapHandler as Handler
 
 from fedcss.scenario.options import Fraction, Name, Names, Options
-from fedcss.scenario.settings import Settings
+from fedcss.scenario.settings import AnyData, Data, Settings
+
+COMMON_KEYS = ("image_size", "split")
+"""The keys of `data` that are the same at every site."""
 
 
 class Arrival(Options):
@@ -26,6 +31,8 @@ class Arrival(Options):
     classes: Names
     retain: bool | None = None
     """Whether the images stay after their step. By default, as the scenario says."""
+    select: dict[str, Names] = Field(default_factory=dict)
+    """Which of the site's images it may bring."""
 
 
 def _one_complaint(value: Any, validate: Handler) -> Any:
@@ -38,6 +45,8 @@ def _one_complaint(value: Any, validate: Handler) -> Any:
 class Site(Options):
     """One hospital."""
 
+    data: AnyData | None = None
+    """Data of its own. Unless it names another format, it has the scenario's keys too."""
     select: dict[str, Names] = Field(default_factory=dict)
     """The site holds the images whose columns all have one of these values."""
     share: Annotated[Fraction | dict[Name, Fraction] | None, WrapValidator(_one_complaint)] = None
@@ -47,6 +56,10 @@ class Site(Options):
     """Its first step in the federation. By default, that of its first arrival."""
     leaves: PositiveInt | None = None
     """The first step that it misses."""
+
+    @field_serializer("data", mode="wrap")
+    def _without_common_keys(self, data: Any, dump: Callable[[Any], Any]) -> Any:
+        return data and {key: value for key, value in dump(data).items() if key not in COMMON_KEYS}
 
     def present(self, step: int) -> bool:
         first = min(a.step for a in self.arrivals) if self.joins is None else self.joins
@@ -72,18 +85,48 @@ _LISTED: TypeAdapter[dict[str, Site]] = TypeAdapter(
 )
 
 
-def _either_form(value: Any) -> dict[str, Site] | Population:
+def _either_form(value: Any, info: ValidationInfo) -> dict[str, Site] | Population:
     if isinstance(value, Mapping) and not isinstance(value.get("count", {}), Mapping | Site):
         return Population.model_validate(value)
-    return _LISTED.validate_python(value)
+    return _LISTED.validate_python(value, context=info.context)
 
 
 class Scenario(Settings):
     """One run, as a scenario file describes it."""
 
     retain: bool = False
+    labelling: Literal["overlapped", "disjoint"] = "overlapped"
+    """With `disjoint`, an image that shows a future class waits until that class arrives."""
     sites: Annotated[dict[Name, Site] | Population, BeforeValidator(_either_form)]
+
+    @property
+    def own_data(self) -> dict[str, Data]:
+        """Of the sites that have some."""
+        sites = {} if isinstance(self.sites, Population) else self.sites
+        return {name: site.data for name, site in sites.items() if site.data}
 
     def to_yaml(self) -> str:
         """Every key with its value, defaults included."""
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def with_site_data_completed(document: dict[str, Any]) -> dict[str, Any]:
+    """Give each site's `data` the scenario's keys. If all have some, the scenario needs none."""
+    sites, shared = document.get("sites"), document.get("data") or {}
+    if not (isinstance(sites, dict) and isinstance(shared, dict)):
+        return document
+    own = {}
+    for name, site in sites.items():
+        if isinstance(site, dict) and isinstance(data := site.get("data"), dict):
+            alike = data.get("format", shared.get("format")) == shared.get("format")
+            shared = {key: data[key] for key in COMMON_KEYS if key in data} | shared
+            own[name] = {key: shared[key] for key in shared if alike} | data
+    common = {key: shared[key] for key in COMMON_KEYS if key in shared}
+    for name, data in own.items():
+        if differing := [key for key in common if data.get(key, common[key]) != common[key]]:
+            raise ValueError(f"sites.{name}.data.{differing[0]}: must be the same at every site")
+    if own and len(own) == len(sites):
+        first = next(iter(own.values()))
+        shared = first | shared if shared.get("format") in (None, first.get("format")) else shared
+    completed = {name: sites[name] | {"data": data | common} for name, data in own.items()}
+    return document | {"data": shared, "sites": sites | completed} if own else document

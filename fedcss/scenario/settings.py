@@ -1,7 +1,8 @@
 """Everything in a scenario except its sites: what the server and every site agree on."""
 
+from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     BeforeValidator,
@@ -17,9 +18,23 @@ from pydantic import (
 )
 
 from fedcss.core.labels import Task
-from fedcss.scenario.options import Fraction, Name, Options, chosen, invalid, resolve_path
+from fedcss.scenario.options import (
+    Fraction,
+    LocalPath,
+    Name,
+    Names,
+    Options,
+    as_list,
+    chosen,
+    invalid,
+    resolve_path,
+)
 
 WEIGHT_FILES = (".safetensors", ".pth", ".pt", ".bin")
+
+DEFAULT_UPDATES = 20
+
+Rounds = Annotated[int, Field(ge=1, le=100_000)]
 
 
 class Split(Options):
@@ -27,6 +42,8 @@ class Split(Options):
 
     test: Annotated[float, Field(gt=0, lt=1)] = 0.2
     validation: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    public: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The share of the training part that no site holds, and that anyone may see."""
     seed: NonNegativeInt = 0
 
     @model_validator(mode="after")
@@ -44,6 +61,17 @@ class Data(Options):
     split: Split = Split()
 
 
+AnyData = Annotated[SerializeAsAny[Data], chosen("data format", "format")]
+
+
+class Whitening(Options):
+    """A projection of the features onto their main directions, fitted on public images."""
+
+    file: LocalPath | None = None
+    """From `fedcss pretrain`. Without one, it is fitted on `data.split.public`."""
+    components: PositiveInt = 128
+
+
 class Model(Options):
     """The network, or for classification the frozen extractor."""
 
@@ -54,6 +82,11 @@ class Model(Options):
     pretrained: bool = True
     head_width: Annotated[int, Field(ge=8, multiple_of=8)] = 256
     output_stride: Annotated[Literal[8, 16], BeforeValidator(lambda value: int(str(value)))] = 16
+    layers: Annotated[int, Field(ge=1, le=4)] = 1
+    """How many of the backbone's four stages are read, counted from the last."""
+    group_norm: Literal["head", "all"] | None = None
+    """Where GroupNorm takes the place of BatchNorm."""
+    whitening: Whitening | None = None
 
     @field_validator("backbone")
     @classmethod
@@ -84,7 +117,7 @@ class Model(Options):
 class Schedule(Options):
     """The training keys that may differ between step 0 and the later steps."""
 
-    rounds: PositiveInt | None = None
+    rounds: Rounds | None = None
     updates: PositiveInt | None = None
     epochs: PositiveFloat | None = None
     learning_rate: PositiveFloat | None = None
@@ -101,15 +134,22 @@ class Schedule(Options):
 class Training(Schedule):
     """Local training. `updates` and `epochs` count within one round at one site."""
 
-    rounds: PositiveInt = 10
+    rounds: Rounds = 10
     learning_rate: PositiveFloat = 1e-3
     optimizer: Literal["adamw", "sgd"] = "adamw"
     weight_decay: NonNegativeFloat = 1e-4
     batch_size: Annotated[int, Field(ge=2)] = 16
+    milestones: tuple[Fraction, ...] = ()
+    """The shares of a step after which the rate falls tenfold. By default it decays smoothly."""
+    smallest_crop: Annotated[float, Field(gt=0, le=1)] = 0.5
+    flips: Literal["horizontal", "both"] = "horizontal"
     loss_stride: Annotated[int, Field(ge=1, le=16)] = 1
     views: PositiveInt = 4
     """With a frozen encoder: the augmented copies of each image that are encoded, once a step."""
     later: Schedule = Schedule()
+
+    def frozen_throughout(self) -> bool:
+        return all(self.at(step).encoder_rate_factor == 0 for step in (0, 1))
 
     def at(self, step: int) -> "Training":
         """The settings in force at a step."""
@@ -124,6 +164,11 @@ class Named(Options):
 
     name: str
 
+    @property
+    def file(self) -> Path | None:
+        """Where a user's own strategy is defined."""
+        return Path(self.name) if self.name.endswith(".py") else None
+
 
 class Participation(Options):
     """Simulated unreliability."""
@@ -134,10 +179,69 @@ class Participation(Options):
     """The chance that a site, once asked, does not answer."""
 
 
+class DifferentialPrivacy(Options):
+    """The Gaussian mechanism, for adding or removing one unit."""
+
+    epsilon: Annotated[float, Field(ge=0.01, le=1000)] | None = None
+    """For each site, over the whole run."""
+    noise_multiplier: Annotated[float, Field(ge=0.1)] | None = None
+    """In place of `epsilon`: the noise, in units of the sensitivity."""
+    delta: Annotated[float, Field(ge=1e-12, le=0.01)] = 1e-5
+    unit: Literal["image", "group", "site"] = "group"
+    budget: PositiveFloat | None = None
+    """A site releases nothing that would take its epsilon above this."""
+    clip: PositiveFloat = 1.0
+    """The largest norm of a unit's gradient, or of a site's change to the weights."""
+    sample_rate: Annotated[float, Field(gt=0, le=1)] = 0.1
+    """The chance of each unit to be in an update."""
+    replay_rate: Annotated[float, Field(gt=0, le=1)] = 0.1
+    """The chance of each image to become a source of replay."""
+
+    @model_validator(mode="after")
+    def _one_strength(self) -> Self:
+        if (self.epsilon is None) == (self.noise_multiplier is None):
+            raise invalid([(("epsilon",), "give either epsilon or noise_multiplier")])
+        return self
+
+
 class Privacy(Options):
     """What the gate holds back."""
 
     min_count: PositiveInt = 10
+    dp: DifferentialPrivacy | None = None
+    secure_aggregation: bool = False
+
+    @property
+    def record_dp(self) -> DifferentialPrivacy | None:
+        """The settings of differential privacy, if it protects images or groups."""
+        return self.dp if self.dp and self.dp.unit != "site" else None
+
+
+Corruption = Literal[
+    "gaussian_noise", "shot_noise", "impulse_noise", "speckle_noise", "gaussian_blur",
+    "defocus_blur", "glass_blur", "motion_blur", "zoom_blur", "contrast", "brightness",
+    "saturate", "pixelate", "jpeg", "elastic", "spatter", "smoke", "gamma",
+]  # fmt: skip
+
+
+def _corruptions(value: Any) -> Any:
+    return get_args(Corruption) if value == "all" else as_list(value)
+
+
+class Evaluation(Options):
+    """Scores beyond the usual ones."""
+
+    corruptions: Annotated[tuple[Corruption, ...], BeforeValidator(_corruptions)] = ()
+    severities: Annotated[
+        tuple[Annotated[int, Field(ge=1, le=5)], ...], BeforeValidator(as_list), Field(min_length=1)
+    ] = (1, 2, 3, 4, 5)
+    groups: dict[Name, Names] = Field(default_factory=dict)
+    """Sets of classes whose mean score is reported."""
+
+    @property
+    def conditions(self) -> list[tuple[str, int]]:
+        """Each corruption at each severity."""
+        return list(dict.fromkeys(product(self.corruptions, self.severities)))
 
 
 class Resources(Options):
@@ -155,15 +259,16 @@ class Settings(Options):
     description: str = ""
     task: Task
     seed: NonNegativeInt = 0
-    data: Annotated[SerializeAsAny[Data], chosen("data format", "format")]
+    data: AnyData
     model: Model = Model()
     strategy: Annotated[SerializeAsAny[Named], chosen("strategy", "name")]
     aggregation: Annotated[
         SerializeAsAny[Named],
-        chosen("aggregator", "name", default="fedavg"),
+        chosen("aggregator", "name", default="fedavg", segmentation="class_aware"),
         Field(default_factory=dict, validate_default=True),
     ]
     training: Training = Training()
     participation: Participation = Participation()
     privacy: Privacy = Privacy()
+    evaluation: Evaluation = Evaluation()
     resources: Resources = Resources()

@@ -16,13 +16,14 @@ class DamagedFileError(RunError):
     """A file of arrays is missing, cut short or otherwise unreadable."""
 
 
-def save_arrays(path: Path, arrays: Arrays) -> None:
-    """Write a file that only its owner can read."""
-    with atomic(path) as partial:
+def save_arrays(path: Path, arrays: Arrays, *, private: bool = True) -> None:
+    with atomic(path, private=private) as partial:
         try:
             save_file({name: array.contiguous() for name, array in arrays.items()}, partial)
         except SafetensorError as error:
             raise OSError(str(error)) from None
+        if not private:
+            partial.chmod(path.parent.stat().st_mode & 0o666)  # safetensors ignores the umask.
 
 
 def load_arrays(path: Path) -> Arrays:

@@ -4,7 +4,6 @@ The cache holds patient data and is as private as a run's `private/` folder. Any
 deleted between runs, and a damaged entry is simply made again.
 """
 
-import os
 import uuid
 from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
@@ -17,15 +16,9 @@ from filelock import FileLock
 from fedcss.core.payloads import Arrays
 from fedcss.core.seeds import digest
 from fedcss.store.arrays import DamagedFileError, load_arrays, save_arrays
-from fedcss.store.files import private_folder
+from fedcss.store.files import cache_folder, private_folder
 
 ROWS_PER_SHARD = 1024
-
-
-def cache_folder(topic: str) -> Path:
-    user_caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    root = Path(os.environ.get("FEDCSS_CACHE") or user_caches / "fedcss")
-    return private_folder(root / topic)
 
 
 def once(path: Path, compute: Callable[[], Arrays]) -> Arrays:

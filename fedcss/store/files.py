@@ -2,6 +2,8 @@
 
 import csv
 import io
+import json
+import os
 import re
 import traceback
 import uuid
@@ -22,6 +24,8 @@ def atomic(path: Path, *, private: bool = True) -> Iterator[Path]:
     try:
         if private:
             private_folder(path.parent)
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
         yield partial
         if private:
             partial.chmod(0o600)
@@ -40,9 +44,28 @@ def private_folder(path: Path) -> Path:
     return path
 
 
+def cache_folder(topic: str) -> Path:
+    user_caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    root = Path(os.environ.get("FEDCSS_CACHE") or user_caches / "fedcss")
+    try:
+        return private_folder(root / topic)
+    except OSError as error:
+        raise RunError(
+            f"cannot keep a cache in {root}: {error.strerror}; set FEDCSS_CACHE"
+        ) from None
+
+
 def write_text(path: Path, text: str, *, private: bool = True) -> None:
+    write_bytes(path, text.encode(errors="backslashreplace"), private=private)
+
+
+def write_bytes(path: Path, content: bytes, *, private: bool = True) -> None:
     with atomic(path, private=private) as partial:
-        partial.write_text(text, encoding="utf-8", newline="")
+        partial.write_bytes(content)
+
+
+def write_json(path: Path, value: object, *, private: bool = True) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n", private=private)
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

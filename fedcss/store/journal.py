@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
@@ -31,6 +31,15 @@ class Absence(NamedTuple):
     reason: str
 
 
+class Spending(NamedTuple):
+    """A row of `ledger.csv`: a site's epsilon after a release."""
+
+    step: int
+    round: int
+    site: str
+    epsilon: float
+
+
 @dataclass
 class Entry:
     """What happened in one stage."""
@@ -42,6 +51,9 @@ class Entry:
     seconds: dict[str, float] = field(default_factory=dict)
     confusions: dict[str, dict[str, list[list[int]]]] = field(default_factory=dict)
     """At the end of a step: by site, then by part."""
+    spending: list[Spending] = field(default_factory=list)
+    totals: dict[str, list[Any]] = field(default_factory=dict)
+    """What else the sites have scored, summed over them."""
 
 
 _ENTRY = TypeAdapter(Entry)

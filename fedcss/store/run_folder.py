@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from fedcss.core.errors import InputError, RunError
-from fedcss.store.files import PARTIAL, file_name, private_folder, write_text
+from fedcss.core.seeds import digest
+from fedcss.store.files import PARTIAL, file_name, private_folder, write_json
 
 FORMAT = 1
+SUM = "sum"
+"""In the record, the sender of what secure aggregation gives the server."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,10 @@ class RunFolder:
         return self.path / "model.safetensors"
 
     @property
+    def audit(self) -> Path:
+        return self.path / "audit.json"
+
+    @property
     def private(self) -> Path:
         return self.path / "private"
 
@@ -36,6 +43,16 @@ class RunFolder:
 
     def site(self, number: int, name: str) -> Path:
         return self.private / "sites" / f"{number}-{file_name(name)[:40]}"
+
+    def own_model(self, site: str) -> Path:
+        """Where there is no global model."""
+        name = file_name(site)
+        unique = name if name == site and len(name) < 60 else f"{name[:40]}-{digest(site)[:8]}"
+        return self.path / "models" / f"{unique}.safetensors"
+
+    def record(self, step: int, name: str) -> Path:
+        """What the audit reads: `model` as it was after a step, or an upload, `<seat>-<round>`."""
+        return self.private / "record" / f"{step}-{name}.safetensors"
 
     def read_summary(self) -> dict[str, Any] | None:
         """None if no run has begun here."""
@@ -52,8 +69,7 @@ class RunFolder:
         return summary
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        text = json.dumps({"format": FORMAT, **summary}, indent=2, ensure_ascii=False)
-        write_text(self.path / "summary.json", text + "\n", private=False)
+        write_json(self.path / "summary.json", {"format": FORMAT, **summary}, private=False)
 
     def mark_failed(self) -> None:
         """Record a failure, if the disk still allows it."""

@@ -24,7 +24,8 @@ from fedcss.engine.site import SiteHost
 from fedcss.experiment.planning import plan_runs
 from fedcss.learning.device import within
 from fedcss.method.protocol import ServerHalf, SiteHalf, Turn
-from fedcss.method.segmentation.server import SegmentationServer
+from fedcss.method.weights.server import WeightsServer
+from fedcss.runtime import secagg
 from fedcss.runtime.isolation import isolated
 from fedcss.runtime.offline import offline_environment
 from fedcss.scenario.settings import Resources, Settings
@@ -55,7 +56,7 @@ class EchoSite(SiteHalf):
         return Payload(WEIGHTS.name, model | {"count": torch.tensor(1)})
 
 
-class EchoServer(SegmentationServer):
+class EchoServer(WeightsServer):
     megabytes: int
 
     def grow(self, model: Arrays, step: Step) -> Arrays:
@@ -66,7 +67,7 @@ class Echo(Finetune):
     megabytes: int
 
     def server(self, settings: Settings) -> ServerHalf:
-        server = EchoServer(settings, balanced=False)
+        server = EchoServer(self, settings)
         server.megabytes = self.megabytes
         return server
 
@@ -77,14 +78,19 @@ class Echo(Finetune):
 def _ours(megabytes: int, scratch: Path, send: Send) -> None:
     from fedcss.runtime.simulation import simulate, start_local_ray
 
-    overrides = {"sites": {"count": SITES}, "training.rounds": ROUNDS, "resources": RESOURCES}
+    overrides = {
+        "sites": {"count": SITES},
+        "training.rounds": ROUNDS,
+        "resources": RESOURCES,
+        "aggregation.name": "fedavg",
+    }
     (demo,) = plan_runs(["demo-endoscopy"], overrides)
     scenario = demo.scenario.model_copy(update={"strategy": Echo(name="echo", megabytes=megabytes)})
-    host = SiteHost(scenario, demo.steps, Holdings("site", {"train": ()}, ()))
+    host = SiteHost(scenario, demo.steps, Holdings("site", {"train": ()}, ()), demo.source, secagg)
 
     def main(transport: Transport, workers: int) -> None:
         plan = Plan(scenario, demo.sites, demo.steps, {})
-        federation = Federation(plan, RunFolder(scratch / "run"), transport, lambda _: None)
+        federation = Federation(plan, RunFolder(scratch / "run"), transport, secagg, lambda _: None)
         with within(RESOURCES):
             send([seconds(federation.advance) for _ in range(1 + ROUNDS)][1:])
 

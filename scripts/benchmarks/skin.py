@@ -17,7 +17,7 @@ from fedcss.data.synthetic import Synthetic
 from fedcss.data.view import Example, View
 from fedcss.learning.device import seeded
 from fedcss.learning.mixtures import fit_mixtures, fit_releasable_mixtures, log_likelihood
-from fedcss.method.classification.features import features_of
+from fedcss.method.statistics.features import features_of
 from fedcss.scenario.settings import Model, Settings
 
 CLASS_SIZES = (5364, 890, 879, 411, 262, 114, 92)

@@ -1,1 +1,1 @@
-"""What the methods that classify frozen features have in common."""
+"""The bases of the classification methods."""

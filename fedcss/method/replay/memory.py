@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,9 +17,10 @@ from fedcss.method.protocol import Turn
 from fedcss.method.replay.options import Replay
 from fedcss.metrics.confusion import Scores, confusion_matrix, iou
 from fedcss.store.arrays import load_arrays, save_arrays
-from fedcss.store.files import write_text
+from fedcss.store.files import write_json
 
 CHUNK = 256
+RECORD, SAMPLES, GENERATORS = "replay-{}.json", "replay-{}.safetensors", "generators-{}.safetensors"
 
 Segment = Callable[[Tensor], Iterator[Tensor]]
 """From images to their logits, in batches."""
@@ -26,43 +29,53 @@ Segment = Callable[[Tensor], Iterator[Tensor]]
 def memorise(turn: Turn, replay: Replay, segment: Segment) -> None:
     """Add the step's classes to the site's replay."""
     view, classes = turn.view, turn.step.classes
-    scores = _image_scores(turn, segment)
-    ranked = {name: scores[:, classes.index(name)] for name in view.labelled}
-    chosen = select_sources(ranked, min(replay.sources_per_class, replay.per_class))
-    if not chosen:
+    wanted = _by_chance(turn, replay) if turn.mechanism else _by_merit(turn, replay, segment)
+    if not wanted:
         return
-    positions = sorted({at for sources in chosen.values() for at in sources})
+    positions = sorted({at for sources in wanted.values() for at in sources})
     sources = view.take(positions)
     picks: list[tuple[int, int]] = []
     used = [0] * len(positions)
-    for best in chosen.values():
-        for number in range(replay.per_class):
-            source = positions.index(best[number % len(best)])
-            picks.append((used[source], source))
-            used[source] += 1
+    for source in (positions.index(at) for sources in wanted.values() for at in sources):
+        picks.append((used[source], source))
+        used[source] += 1
     seeds = [turn.seed("generator", content) for content in sources.digests()]
     samples, generators = replay.imitate(images_of(sources), seeds, max(used))
     images = torch.stack([samples[pick] for pick in picks])
     batches = [confident_labels(logits, replay.entropy_threshold) for logits in segment(images)]
     labels = torch.cat(batches).byte().cpu()
 
-    step = turn.step.index
+    step, ids = turn.step.index, [example.item.id for example in view.examples]
     shares = (labels.flatten().bincount(minlength=IGNORE + 1) / labels.numel()).tolist()
     record = {
-        "sources": [example.item.id for example in sources.examples],
-        "selected": {c: [view.examples[at].item.id for at in best] for c, best in chosen.items()},
+        "sources": [ids[at] for at in positions],
+        "groups": [example.item.group for example in sources.examples],
+        "selected": {c: list(dict.fromkeys(ids[at] for at in best)) for c, best in wanted.items()},
+        "source_of_sample": [source for _, source in picks],
         "pixel_shares": dict(zip(classes, shares, strict=False)),
         "ignored_share": shares[IGNORE],
     }
-    write_text(turn.shelf / f"replay-{step}.json", json.dumps(record, indent=2))
-    save_arrays(turn.shelf / f"generators-{step}.safetensors", generators)
-    save_arrays(turn.shelf / f"replay-{step}.safetensors", {"images": images, "labels": labels})
+    write_json(turn.shelf / RECORD.format(step), record)
+    save_arrays(turn.shelf / GENERATORS.format(step), generators)
+    save_arrays(turn.shelf / SAMPLES.format(step), {"images": images, "labels": labels})
 
 
 def recall(turn: Turn) -> list[Arrays]:
     """The `images` of each earlier step's replay, with the `labels` that they were given then."""
-    files = (turn.shelf / f"replay-{step}.safetensors" for step in range(turn.step.index))
-    return [load_arrays(path) for path in files if path.exists()]
+    return [load_arrays(path) for path in turn.kept(SAMPLES)]
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    return dict(json.loads(path.read_bytes()))
+
+
+def replay_origins(turn: Turn) -> list[tuple[str, str]]:
+    """The image and the group that each sample imitates."""
+    return [
+        (record["sources"][source], record["groups"][source])
+        for record in map(read_record, turn.kept(RECORD))
+        for source in record["source_of_sample"]
+    ]
 
 
 def select_sources(scores: Mapping[str, Scores], count: int) -> dict[str, Sequence[int]]:
@@ -72,6 +85,25 @@ def select_sources(scores: Mapping[str, Scores], count: int) -> dict[str, Sequen
         for name, values in scores.items()
     }
     return {name: best[:count] for name, best in ranked.items() if best}
+
+
+def _by_merit(turn: Turn, replay: Replay, segment: Segment) -> dict[str, list[int]]:
+    """For each class, the source of each of its samples."""
+    classes, scores = turn.step.classes, _image_scores(turn, segment)
+    ranked = {name: scores[:, classes.index(name)] for name in turn.view.labelled}
+    chosen = select_sources(ranked, min(replay.sources_per_class, replay.per_class))
+    return {c: [best[n % len(best)] for n in range(replay.per_class)] for c, best in chosen.items()}
+
+
+def _by_chance(turn: Turn, replay: Replay) -> dict[str, list[int]]:
+    """A ranking would let one image displace another, which differential privacy cannot allow."""
+    assert turn.mechanism
+    each, wanted = max(1, replay.per_class // replay.sources_per_class), dict[str, list[int]]()
+    for at, example in enumerate(turn.view.examples):
+        luck = np.random.default_rng(turn.seed("source", example.item.id)).random()
+        if example.classes and luck < turn.mechanism.dp.replay_rate:
+            wanted.setdefault(example.classes[0], []).extend([at] * each)
+    return wanted
 
 
 def _image_scores(turn: Turn, segment: Segment) -> Scores:

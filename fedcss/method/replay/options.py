@@ -3,9 +3,9 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from fedcss.core.payloads import Arrays
 from fedcss.learning.singan.schedule import PRESETS, GanSchedule, Preset
@@ -13,6 +13,9 @@ from fedcss.scenario.options import Options
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+
+Side = Annotated[int, Field(ge=32, le=1024)]
 
 
 class Imitation(NamedTuple):
@@ -31,6 +34,8 @@ class Replay(Options):
     """A pixel is ignored once its entropy reaches this share of the highest possible."""
     batch_share: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The part of every batch that is replay. By default, its share of the site's examples."""
+    mixing: Literal["batch", "pooled"] = "batch"
+    """MB-PR, or its ablation, in which replay is merely shuffled in with the current images."""
 
     @abstractmethod
     def imitate(self, sources: "Tensor", seeds: Sequence[int], draws: int) -> Imitation:
@@ -41,7 +46,7 @@ class SinGAN(Replay):
     """One SinGAN for each selected image, as in EndoCSS."""
 
     preset: Preset = "fast"
-    size: Annotated[int, Field(ge=32, le=1024)] | None = None
+    size: Side | None = None
     iterations: PositiveInt | None = None
     width: Annotated[int, Field(ge=8, multiple_of=8)] | None = None
     guide: NonNegativeInt | None = None
@@ -60,6 +65,40 @@ class SinGAN(Replay):
         from fedcss.method.replay.singan import imitate
 
         return imitate(sources, seeds, draws, self.schedule, self.start_level)
+
+
+class GPNN(Replay):
+    """Each selected image rearranged from its own patches, with no training."""
+
+    size: Side = 128
+    coarsest: Annotated[int, Field(ge=7)] = 18
+    """The least side of the coarsest level."""
+    noise: NonNegativeFloat = 0.75
+    alpha: PositiveFloat | None = None
+    """A small one favours using every patch. By default, plain nearest neighbours."""
+
+    def imitate(self, sources: "Tensor", seeds: Sequence[int], draws: int) -> Imitation:
+        from fedcss.method.replay.one_by_one import imitate
+
+        return imitate(self, sources, seeds, draws)
+
+
+class SinDiffusion(Replay):
+    """One small diffusion model for each selected image."""
+
+    size: Side = 128
+    iterations: PositiveInt = 2000
+    width: Annotated[int, Field(ge=8, multiple_of=8)] = 64
+    batch_size: PositiveInt = 8
+    learning_rate: PositiveFloat = 5e-4
+    sampling_steps: Annotated[int, Field(ge=1, le=1000)] = 100
+    start: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Sampling starts from the source, noised this far. Below 1, it keeps the source's layout."""
+
+    def imitate(self, sources: "Tensor", seeds: Sequence[int], draws: int) -> Imitation:
+        from fedcss.method.replay.one_by_one import imitate
+
+        return imitate(self, sources, seeds, draws)
 
 
 class Exemplars(Replay):

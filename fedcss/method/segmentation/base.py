@@ -1,33 +1,37 @@
 """A segmentation method is a loss. Replay, SAN-CE and aggregation compose with any of them."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
-from pydantic import NonNegativeFloat, SerializeAsAny
+from pydantic import NonNegativeFloat, PositiveFloat, SerializeAsAny
 
-from fedcss.core.payloads import WEIGHTS, Arrays
-from fedcss.method.protocol import Predictor, ServerHalf, SiteHalf, Strategy, Turn
+from fedcss import learning
+from fedcss.core.labels import BACKGROUND
+from fedcss.core.payloads import Arrays
+from fedcss.method.protocol import SiteHalf, Turn
 from fedcss.method.replay.options import Replay
-from fedcss.scenario.options import chosen
+from fedcss.method.weights.base import WeightsMethod
+from fedcss.scenario.options import Problem, chosen
 from fedcss.scenario.settings import Settings
+from fedcss.scenario.timeline import Step
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Generator, Tensor, nn
 
+    from fedcss.learning.segmenter import Segmenter
     from fedcss.method.segmentation.batch import Batch
+    from fedcss.method.segmentation.inference import Inference
+
+FIRST_STEP_HOOKS = ("first_objective", "build", "equip", "site", "server", "trains_encoder")
 
 
-class SegmentationMethod(Strategy):
-    """Sites train a shared network, and the server aggregates their weights."""
+class SegmentationMethod(WeightsMethod["Segmenter"]):
+    """A marginal one scores a site's background together with what only other sites label."""
 
     task = "segmentation"
-    uploads = (WEIGHTS,)
-    download = WEIGHTS
     balanced_start: ClassVar[bool] = False
     """New classifier rows split the background's probability, instead of starting at random."""
-    marginal: ClassVar[bool] = True
-    """A site's background includes the new classes that only other sites label."""
 
     replay: Annotated[SerializeAsAny[Replay] | None, chosen("generator", "generator", "singan")] = (
         None
@@ -35,6 +39,8 @@ class SegmentationMethod(Strategy):
     loss: Literal["ce", "san_ce"] = "ce"
     noise_std: NonNegativeFloat = 0.1
     noise_mean: NonNegativeFloat = 0.0
+    background_weight: PositiveFloat = 1.0
+    """In the cross-entropy, relative to a pixel of a lesion."""
 
     @abstractmethod
     def objective(self, batch: "Batch") -> "Tensor":
@@ -44,37 +50,49 @@ class SegmentationMethod(Strategy):
         """The loss at step 0, where there is nothing to preserve."""
         return batch.cross_entropy(batch.unlabelled if self.marginal else batch.background).mean()
 
-    def calibrate(
-        self, batches: Iterable[tuple["Tensor", "Tensor"]], classes: int
-    ) -> "Tensor | None":
-        """Find `batch.calibration` from the teacher's logits and the labels, once for a step."""
+    def quantiles(self) -> Sequence[float]:
+        """Of the teacher's uncertainty at the site. `batch.calibration` has a row for each."""
+        return ()
+
+    def equip(self, network: "Segmenter", step: Step, random: "Generator") -> "nn.Module | None":
+        """Adjust the network before a round. A module that it returns is `batch.companion`."""
         return None
 
     @property
     def keeps(self) -> bool:
         return self.replay is not None
 
-    def check(self, settings: Settings) -> None:
-        from fedcss.learning.encoders import encoder_family
+    def build(self, settings: Settings, classes: Sequence[str], *, load: bool) -> "Segmenter":
+        return learning.Segmenter(settings.model, settings.data.image_size, classes, load=load)
 
-        encoder_family(settings.model)
+    def begin(self, model: Arrays, step: Step) -> Arrays:
+        if not self.balanced_start:
+            return model
+        row = learning.balanced_start(model[learning.row_name(BACKGROUND)], len(step.new))
+        return model | {learning.row_name(name): row.clone() for name in (BACKGROUND, *step.new)}
+
+    def conflicts(self, settings: Settings, steps: Sequence[Step]) -> Iterator[Problem]:
+        yield from super().conflicts(settings, steps)
+        if settings.privacy.record_dp and self.quantiles():
+            cause = "its thresholds come from all of a site's images without noise"
+            yield ("strategy", "name"), f"{cause}, which voids privacy.dp; try sure, or mib"
+
+    def check(self, settings: Settings) -> None:
+        learning.encoder_family(settings.model)
+        super().check(settings)
 
     def first_step(self) -> object | None:
-        parts = ("first_objective", "site", "server")
-        standard = all(getattr(type(self), p) is getattr(SegmentationMethod, p) for p in parts)
-        return ("network", self.marginal) if standard else None
-
-    def server(self, settings: Settings) -> ServerHalf:
-        from fedcss.method.segmentation.server import SegmentationServer
-
-        return SegmentationServer(settings, self.balanced_start)
+        own = (
+            getattr(type(self), h) is not getattr(SegmentationMethod, h) for h in FIRST_STEP_HOOKS
+        )
+        return None if any(own) else ("segmenter", self.marginal, self.background_weight)
 
     def site(self, turn: Turn) -> SiteHalf:
         from fedcss.method.segmentation.site import SegmentationSite
 
         return SegmentationSite(self, turn)
 
-    def predictor(self, settings: Settings, model: Arrays, classes: tuple[str, ...]) -> Predictor:
+    def predictor(self, settings: Settings, model: Arrays, classes: tuple[str, ...]) -> "Inference":
         from fedcss.method.segmentation.inference import Inference
 
-        return Inference(settings, model, classes).predict
+        return Inference(settings, self.holding(settings, model, classes))

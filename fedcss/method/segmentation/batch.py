@@ -1,12 +1,14 @@
 """What a segmentation method's loss is computed from."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from fedcss.learning.distillation import fold_logits
 from fedcss.learning.losses import cross_entropy_map
 from fedcss.learning.segmenter import Prediction
 from fedcss.scenario.timeline import Step
@@ -16,18 +18,35 @@ from fedcss.scenario.timeline import Step
 class Batch:
     """Some augmented examples, as the network and the previous step's network see them."""
 
-    step: Step
+    steps: tuple[Step, ...]
+    """Up to the present one."""
+    inputs: Tensor
+    """Images, or a frozen encoder's features."""
     labels: Tensor
     """(images, height, width)"""
     labelled: Tensor
     """(images, classes): the lesions that would be labelled if the image showed them."""
     replayed: Tensor
     """(images,)"""
-    student: Prediction
-    ask_teacher: Callable[[], Prediction]
+    ask_student: Callable[[Tensor], Prediction]
+    ask_teacher: Callable[[Tensor], Prediction]
     perturb: Callable[[Tensor], Tensor]
     """SAN-CE's noise, or nothing."""
     calibration: Tensor | None = None
+    background_weight: float = 1
+    activated: Callable[[Tensor], Tensor] = torch.relu
+    """Turns one of the encoder's maps into what the next layer gets."""
+    epoch: int = 0
+    """The passes over the site's images that this step has made."""
+    companion: nn.Module | None = None
+
+    @property
+    def step(self) -> Step:
+        return self.steps[-1]
+
+    @cached_property
+    def student(self) -> Prediction:
+        return self.ask_student(self.inputs)
 
     @cached_property
     def logits(self) -> Tensor:
@@ -35,11 +54,22 @@ class Batch:
 
     @cached_property
     def teacher(self) -> Prediction:
-        return self.ask_teacher()
+        with torch.no_grad():
+            return self.ask_teacher(self.inputs)
 
     @cached_property
     def teacher_logits(self) -> Tensor:
         return self.teacher.logits(self.labels.shape[1:])
+
+    @property
+    def folded(self) -> Tensor:
+        """The small logits, with the new classes added to the background."""
+        return fold_logits(self.student.small_logits, len(self.step.old))
+
+    @property
+    def growth(self) -> float:
+        """Distillation weighs more, the fewer of the classes are new."""
+        return math.sqrt(len(self.step.classes) / max(1, len(self.step.new)))
 
     @property
     def background(self) -> Tensor:
@@ -59,7 +89,8 @@ class Batch:
     def cross_entropy(self, background: Tensor, labels: Tensor | None = None) -> Tensor:
         """For each pixel, with the label 0 read as any of the `background` classes."""
         labels = self.labels if labels is None else labels
-        return cross_entropy_map(self.perturb(self.logits), labels, background)
+        losses = cross_entropy_map(self.perturb(self.logits), labels, background)
+        return losses.where(labels != 0, self.background_weight * losses)
 
     @property
     def _channels(self) -> Tensor:

@@ -14,6 +14,7 @@ from fedcss.method.pixels import images_of, label_maps_of
 from fedcss.method.protocol import Turn
 from fedcss.method.replay.memory import recall
 from fedcss.method.segmentation.inference import Inference
+from fedcss.scenario.settings import Training
 
 CHUNK = 64
 """Examples are prepared this many at a time, and then read from files that are mapped to memory."""
@@ -25,11 +26,11 @@ RESIDENT_BYTES = 2 * 2**30
 class Examples:
     """Images that are augmented afresh for every batch."""
 
-    def __init__(self, chunks: Sequence[Arrays], stride: int) -> None:
+    def __init__(self, chunks: Sequence[Arrays], training: Training) -> None:
         if sum(array.nbytes for chunk in chunks for array in chunk.values()) <= RESIDENT_BYTES:
             chunks = [{name: a.to(device()) for name, a in chunk.items()} for chunk in chunks]
         self.places = [(chunk, row) for chunk in chunks for row in range(len(chunk["inputs"]))]
-        self.stride = stride
+        self.training = training
 
     def take(self, name: str, indices: Tensor) -> Tensor:
         """The `inputs`, `labels`, `labelled` classes or `replayed` flags of some examples."""
@@ -38,8 +39,8 @@ class Examples:
 
     def draw(self, indices: Tensor, random: torch.Generator) -> tuple[Tensor, Tensor]:
         """The network's inputs, and their labels."""
-        views = random_views(len(indices), random)
-        labels = view_labels(self.take("labels", indices), views, self.stride)
+        views = random_views(len(indices), self.training, random)
+        labels = view_labels(self.take("labels", indices), views, self.training.loss_stride)
         return view_images(self.take("inputs", indices), views), labels
 
 
@@ -73,10 +74,10 @@ def example_chunks(turn: Turn) -> Iterator[Callable[[], Arrays]]:
         yield partial(chunk, kept["images"], kept["labels"], names, old=True)
 
 
-def encode_views(chunk: Arrays, inference: Inference, count: int, stride: int, seed: int) -> Arrays:
-    """Replace the images by the features of the whole image and of `count - 1` random views."""
-    images, random = chunk["inputs"], seeded(seed)
-    views = [random_views(len(images), random) for _ in range(count - 1)]
+def encode_views(chunk: Arrays, inference: Inference, training: Training, seed: int) -> Arrays:
+    """Replace the images by the features of the whole image and of random views of it."""
+    images, random, stride = chunk["inputs"], seeded(seed), training.loss_stride
+    views = [random_views(len(images), training, random) for _ in range(training.views - 1)]
     pictures = [images, *(view_images(images, one) for one in views)]
     features = [inference.encode(one).permute(0, 2, 3, 1).cpu() for one in pictures]
     labels = [view_labels(chunk["labels"], v, stride) for v in (whole_views(len(images)), *views)]

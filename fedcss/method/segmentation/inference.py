@@ -1,36 +1,33 @@
-"""Applying a global segmentation model to whole images."""
+"""Applying a segmentation network to whole images."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
-from fedcss.core.payloads import Arrays
 from fedcss.core.seeds import digest
 from fedcss.data.view import View
 from fedcss.learning.device import arithmetic
-from fedcss.learning.pseudo_labels import top_class
+from fedcss.learning.network import Applied
 from fedcss.learning.segmenter import Segmenter
 from fedcss.method.pixels import images_of
+from fedcss.method.protocol import Predictor
 from fedcss.scenario.settings import Settings
 from fedcss.store.arrays import arrays_digest
 from fedcss.store.cache import cached
 
+CHUNK = 128
 
-class Inference:
+
+class Inference(Predictor):
     """A network, with a cache behind its encoder if that is the pretrained one for good."""
 
-    def __init__(self, settings: Settings, model: Arrays, classes: Sequence[str]) -> None:
+    def __init__(self, settings: Settings, network: Segmenter) -> None:
         self.settings = settings
-        self.model = model
-        self.network = Segmenter.holding(model, settings.model, settings.data.image_size, classes)
+        self.network = network
 
     def encode(self, images: Tensor) -> Tensor:
-        training = self.settings.training
-        if any(training.at(step).encoder_rate_factor != 0 for step in (0, 1)):
+        if not self.settings.training.frozen_throughout():
             return self.network.encode(images)
         key = digest(self._encoder_key, arrays_digest({"images": images}))
         return cached("encoded", key, lambda: {"features": self.network.encode(images)})["features"]
@@ -39,12 +36,16 @@ class Inference:
         """Logits, a few images at a time."""
         return self.network.logits(self.encode(images), images.shape[-1])
 
-    def predict(self, view: View) -> NDArray[np.uint8]:
-        batches = [top_class(logits).byte() for logits in self.segment(images_of(view))]
-        return torch.cat(batches).cpu().numpy()
+    def scores(self, view: View) -> Iterator[Tensor]:
+        encode = self.network.encode if view.passing else self.encode
+        for chunk in view.chunks(CHUNK):
+            yield from self.network.logits(encode(images_of(chunk)), view.source.image_size)
+
+    def module(self) -> nn.Module:
+        return Applied(self.network, lambda prediction, images: prediction.logits(images.shape[2:]))
 
     @cached_property
     def _encoder_key(self) -> str:
-        weights = {name: a for name, a in self.model.items() if name.startswith("encoder.")}
-        model = self.settings.model
-        return digest(model.timm_name, model.output_stride, arrays_digest(weights), arithmetic())
+        weights = {n: a.contiguous() for n, a in self.network.encoder.state_dict().items()}
+        shape = self.settings.model.model_dump(include={"output_stride", "layers"})
+        return digest(self.settings.model.timm_name, shape, arrays_digest(weights), arithmetic())

@@ -1,0 +1,1 @@
+"""What a finished run leaked, measured where true membership is known."""

@@ -1,0 +1,107 @@
+"""The statistics of one class that an observer can isolate, with the images behind them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from fedcss.audit.case import Case, Sent
+from fedcss.core.labels import class_key
+from fedcss.core.payloads import Arrays, by_class, under
+from fedcss.data.source import Item
+from fedcss.learning.whitening import whiten
+from fedcss.method.statistics.base import WHITENING, FrozenMethod
+from fedcss.method.statistics.features import features_of
+from fedcss.privacy.min_count import releasable
+from fedcss.scenario.timeline import Step
+
+Observer = Literal["server", "site", "holder"]
+OBSERVERS: tuple[Observer, ...] = ("server", "site", "holder")
+
+Placed = tuple[str, Item]
+"""An image with its site."""
+
+
+@dataclass(frozen=True)
+class Release:
+    label: str
+    summary: Arrays
+    members: tuple[Placed, ...]
+
+    @property
+    def sites(self) -> list[str]:
+        return list(dict.fromkeys(site for site, _ in self.members))
+
+    @property
+    def groups(self) -> int:
+        return len({item.group for _, item in self.members})
+
+
+def releases(case: Case, observer: Observer) -> list[Release]:
+    """Another site sees what each step adds, and a holder the total. Mixtures are never summed."""
+    method = case.strategy
+    assert isinstance(method, FrozenMethod)
+    sent = [(one.step, release) for one in case.uploads("0") for release in _parts(case, one)]
+    if observer == "server" or (sent and not method.sends(case.settings)[0].additive):
+        return [release for _, release in sent]
+    if observer == "holder":
+        return list(_final(case, [release for _, release in sent]))
+    together = defaultdict(list)
+    for step, release in sent:
+        together[step, release.label].append(release)
+    return [
+        Release(label, method.join(r.summary for r in parts), sum((r.members for r in parts), ()))
+        for (_, label), parts in together.items()
+    ]
+
+
+def _parts(case: Case, sent: Sent) -> Iterator[Release]:
+    summaries = by_class(sent.arrays)
+    for label in (label for label in sent.step.classes if class_key(label) in summaries):
+        if members := _behind(case, sent.sites, sent.step, label):
+            yield Release(label, summaries[class_key(label)], members)
+
+
+def _final(case: Case, sent: Sequence[Release]) -> Iterator[Release]:
+    """Without a record, all that min_count lets out is taken to have been sent."""
+    summaries, sites = by_class(case.model_after(case.steps[-1], "") or {}), tuple(case.holdings)
+    for label in (label for label in case.steps[-1].classes if class_key(label) in summaries):
+        parts = [release.members for release in sent if release.label == label]
+        if members := sum(parts or (_behind(case, sites, s, label) for s in case.steps), ()):
+            yield Release(label, summaries[class_key(label)], members)
+
+
+def _behind(case: Case, sites: Sequence[str], step: Step, label: str) -> tuple[Placed, ...]:
+    privacy, members = case.settings.privacy, list[Placed]()
+    for view in (case.arriving(site, step) for site in sites):
+        if privacy.dp or label in releasable(view.group_counts(), privacy.min_count):
+            members += [(view.site, example.item) for example in view.showing(label).examples]
+    return tuple(members)
+
+
+@dataclass(frozen=True)
+class Features:
+    """Of every image that a site holds, as the statistics saw them."""
+
+    case: Case
+
+    def of(self, images: Sequence[Placed]) -> Tensor:
+        positions, rows = self._table
+        return rows[[positions[item.id] for _, item in images]].double()
+
+    @cached_property
+    def _table(self) -> tuple[dict[str, int], Tensor]:
+        case, last = self.case, self.case.steps[-1]
+        ids, rows = [], []
+        for site, held in case.holdings.items():
+            if items := [
+                i for part in held.items.values() for i in part if i.classes[0] in last.classes
+            ]:
+                ids += [item.id for item in items]
+                rows.append(features_of(case.view(site, items, last), case.settings).cpu())
+        whitening = under(WHITENING, case.model_after(last, "") or {})
+        return {name: at for at, name in enumerate(ids)}, whiten(torch.cat(rows), whitening)

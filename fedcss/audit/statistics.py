@@ -1,0 +1,127 @@
+"""Membership tests on shared class statistics.
+
+The observer's knowledge of the population comes from held-out images. Groups are dealt into folds,
+and each fold is judged by the others, so that no image is ever compared with itself.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from sklearn.covariance import ledoit_wolf
+from torch import Tensor
+
+from fedcss.audit.case import Case, Verdict, lot
+from fedcss.audit.releases import Features, Placed, Release
+from fedcss.core.payloads import Arrays
+from fedcss.learning import mixtures
+from fedcss.learning.moments import symmetric
+
+FOLDS = 5
+FEWEST_REFERENCES = 3
+MOST_EVIDENCE = 2.0
+"""In nats for one feature, so that a few outlying features do not drown the rest."""
+
+
+@dataclass(frozen=True)
+class StatisticsTests:
+    case: Case
+    features: Features
+
+    def verdicts(self, release: Release) -> Iterator[Verdict]:
+        others = self._held_out(release.label, release.sites)
+        images = [*release.members, *others]
+        features = self.features.of(images)
+        folds = torch.tensor([lot(item.group, "fold", FOLDS) for _, item in images])
+        scores: dict[str, Tensor] = defaultdict(
+            lambda: torch.full((len(images),), torch.nan).double()
+        )
+        for fold in folds.unique().tolist():
+            reference, judged = self._reference(release, fold), features[folds == fold]
+            if len(reference) < FEWEST_REFERENCES:
+                continue
+            mean, precision = released_mean(release.summary), self._precisions[fold]
+            scores["tracing"][folds == fold] = tracing(
+                judged, mean, len(release.members), reference, precision
+            )
+            if "means" in release.summary:
+                scores["mixture likelihood ratio"][folds == fold] = likelihood_ratio(
+                    judged, release.summary, reference
+                )
+        if "products" in release.summary and len(release.members) < features.shape[1]:
+            scores["column space"] = closeness(
+                features, release.summary["products"], len(release.members)
+            )
+        for test, values in scores.items():
+            for at, ((site, item), score) in enumerate(zip(images, values.tolist(), strict=True)):
+                if score == score:
+                    yield Verdict(test, site, release.label, item, at < len(release.members), score)
+
+    def _held_out(self, label: str, sites: Sequence[str]) -> list[Placed]:
+        return [(site, i) for site in sites for i in self.case.held_out(site) if label in i.classes]
+
+    def _reference(self, release: Release, fold: int) -> Tensor:
+        """From the release's own sites if they have enough, and else from all."""
+        for sites in (release.sites, list(self.case.holdings)):
+            images = self._outside(fold, self._held_out(release.label, sites))
+            if len(images) >= FEWEST_REFERENCES:
+                break
+        return self.features.of(images)
+
+    def _outside(self, fold: int, images: Sequence[Placed]) -> list[Placed]:
+        return [one for one in images if lot(one[1].group, "fold", FOLDS) != fold]
+
+    @cached_property
+    def _precisions(self) -> list[Tensor]:
+        """For each fold, the inverse of the shrunk covariance within sites and classes."""
+        cells = [
+            self._held_out(c, [s]) for c in self.case.steps[-1].classes for s in self.case.holdings
+        ]
+        precisions = []
+        for fold in range(FOLDS):
+            parts = [self.features.of(self._outside(fold, cell)) for cell in cells]
+            residuals = torch.cat([part - part.mean(0) for part in parts])
+            covariance = torch.eye(residuals.shape[1], dtype=torch.float64) * 1e-9
+            if len(residuals) > 1:
+                covariance += torch.from_numpy(
+                    ledoit_wolf(residuals.float().numpy(), assume_centered=True)[0]
+                )
+            precisions.append(torch.linalg.inv(covariance))
+        return precisions
+
+
+def released_mean(summary: Arrays) -> Tensor:
+    if "sums" in summary:
+        return summary["sums"].double() / summary["counts"].clamp_min(1)
+    pooled = mixtures.pool_mixtures(**summary)
+    return (pooled.means * pooled.weights).sum(0).double()
+
+
+def tracing(
+    features: Tensor, mean: Tensor, members: int, reference: Tensor, precision: Tensor
+) -> Tensor:
+    """How far each image leans the way that the mean does, in standard errors of a non-member's."""
+    centred = features - reference.mean(0)
+    weighted = centred @ precision
+    distances = (weighted * centred).sum(1)
+    shared_error = distances.mean() / (len(reference) + 1)
+    spread = (distances * (1 / members + 1 / len(reference))).sqrt().clamp_min(1e-12)
+    return (weighted @ (mean - reference.mean(0)) - shared_error) / spread
+
+
+def likelihood_ratio(features: Tensor, summary: Arrays, reference: Tensor) -> Tensor:
+    """Of the released mixtures against ones fitted to other images, in units of its own spread."""
+    released = mixtures.pool_mixtures(**summary)
+    floor = released.stds.min().item() ** 2
+    fitted = mixtures.fit_mixtures(reference, summary["means"].shape[1], floor)
+    ratios = mixtures.log_densities(features, released) - mixtures.log_densities(features, fitted)
+    scores = ratios.clamp(-MOST_EVIDENCE, MOST_EVIDENCE).sum(1)
+    return (scores - scores.mean()) / scores.std(correction=0).clamp_min(1e-12)
+
+
+def closeness(features: Tensor, products: Tensor, members: int) -> Tensor:
+    """A second moment of fewer images than features has every member in its column space."""
+    directions = torch.linalg.eigh(symmetric(products.float()))[1][:, -members:].double()
+    return -(features - features @ directions @ directions.T).norm(dim=1).clamp_min(1e-12).log()

@@ -1,0 +1,51 @@
+"""SD-198: clinical photographs of 198 skin diseases."""
+
+from collections import Counter
+from pathlib import Path
+
+from pydantic import PositiveInt
+
+from fedcss.core.errors import InputError
+from fedcss.core.labels import Task
+from fedcss.data.source import Item, Source
+from fedcss.data.tables import read_text
+from fedcss.scenario.options import LocalPath
+
+
+class SD198(Source):
+    """SD-198, or some of its classes, ranked by their number of images."""
+
+    tasks = ("classification",)
+    root: LocalPath
+    first_rank: PositiveInt = 1
+    last_rank: PositiveInt | None = None
+    """Ranks 1 to 40 are Skin40. Classes of one size keep the order of classes.txt."""
+
+    def catalogue(self, task: Task) -> list[Item]:
+        names, files, labels = (
+            _numbered(self.root / f"{stem}.txt")
+            for stem in ("classes", "images", "image_class_labels")
+        )
+        sizes = Counter(labels.values())
+        ranked = sorted(names, key=lambda label: -sizes[label])
+        wanted = set(ranked[self.first_rank - 1 : self.last_rank])
+        items = []
+        for number, file in files.items():
+            if labels.get(number) not in names:
+                raise InputError(f"{self.root}/image_class_labels.txt: image {number} has no class")
+            if labels[number] in wanted:
+                path = (str(self.root / "images" / file),)
+                items.append(Item(file, file, (names[labels[number]],), path, {"id": file}))
+        return items
+
+
+def _numbered(path: Path) -> dict[str, str]:
+    """Lines of a number and a text, which may hold spaces."""
+    entries = {}
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        match line.split(maxsplit=1):
+            case [key, text] if key.isdecimal():
+                entries[key] = text.strip()
+            case [_, *_]:
+                raise InputError(f"{path}: line {number}: expected a number and a name")
+    return entries

@@ -1,0 +1,85 @@
+"""Settings that are each valid, but cannot work together or on this machine."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from fedcss.core.errors import InputError
+from fedcss.core.labels import ALL, NEW, OLD
+from fedcss.core.machine import cpu_count, gpu_count
+from fedcss.data.source import Source
+from fedcss.engine.plan import Plan, strategy_of
+from fedcss.method.classification.base import FeatureClassifier
+from fedcss.scenario.options import Problem, unknown
+from fedcss.scenario.settings import Resources
+
+Where = Literal["local", "cluster", "deployed"]
+"""Only a local run is checked against this machine, and a deployed one has no data here."""
+
+MOST_IN_A_SECURE_SUM = 4095
+
+
+def conflicts(plan: Plan, where: Where) -> Iterator[Problem]:
+    scenario, strategy = plan.scenario, strategy_of(plan.scenario)
+    yield from strategy.conflicts(scenario, plan.steps)
+    yield from _groups(plan)
+    if scenario.privacy.secure_aggregation:
+        yield from _secure_sums(plan)
+    if plan.source.embedded:
+        yield from _embeddings(plan)
+    if where == "local":
+        yield from _resources(scenario.resources)
+    if where == "deployed":
+        if strategy.pooled:
+            yield ("strategy", "name"), "real sites cannot pool their images"
+        if scenario.model.whitening and not scenario.model.whitening.file:
+            yield ("model", "whitening"), "a real server has no public images; give it a file"
+    # Otherwise nothing here needs torch, and `check` is quick.
+    elif (scenario.model.pretrained or scenario.privacy.dp) and not plan.source.embedded:
+        try:
+            strategy.check(scenario)
+        except InputError as error:
+            yield from (((), problem) for problem in error.problems)
+
+
+def _groups(plan: Plan) -> Iterator[Problem]:
+    classes = plan.steps[-1].classes
+    for name, members in plan.scenario.evaluation.groups.items():
+        where = ("evaluation", "groups", name)
+        if name in (ALL, OLD, NEW, *classes):
+            yield where, "this name is taken, by a class or by the result tables"
+        yield from ((where, unknown("class", c, classes)) for c in members if c not in classes)
+
+
+def _secure_sums(plan: Plan) -> Iterator[Problem]:
+    for step in plan.steps:
+        present = sum(site.present(step.index) for site in plan.sites.values())
+        if not 1 < present * plan.scenario.participation.sample <= MOST_IN_A_SECURE_SUM:
+            cause = (
+                f"needs 2 to {MOST_IN_A_SECURE_SUM:,} sites in a round, unlike step {step.index}"
+            )
+            yield ("privacy", "secure_aggregation"), cause
+            return
+
+
+def _embeddings(plan: Plan) -> Iterator[Problem]:
+    scenario = plan.scenario
+    if not isinstance(scenario.strategy, FeatureClassifier):
+        yield ("data", "embeddings"), "are for gmm, ncm, lda and ridge in classification"
+    if scenario.evaluation.corruptions:
+        yield ("evaluation", "corruptions"), "need images, and the data are embeddings"
+    sources = [
+        one for one in (scenario.data, *scenario.own_data.values()) if isinstance(one, Source)
+    ]
+    try:
+        widths = {one.vectors([]).shape[1] if one.embedded else None for one in sources}
+    except InputError:
+        return  # The survey of the data says why.
+    if len(widths) > 1:
+        yield ("sites",), "every site needs embeddings of one length, or none does"
+
+
+def _resources(resources: Resources) -> Iterator[Problem]:
+    asked = {"cpus_per_site": cpu_count, "gpus_per_site": gpu_count}
+    for key, count in asked.items():
+        if (wanted := getattr(resources, key)) and wanted > count():
+            yield ("resources", key), f"asks for {wanted:g}, but this machine has {count()}"

@@ -1,0 +1,84 @@
+"""A run's model as ONNX, checked against the original before it is handed over."""
+
+import logging
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from fedcss.core.errors import InputError, RunError
+from fedcss.data.source import source_of
+from fedcss.data.synthetic import Synthetic
+from fedcss.data.view import Example, View
+from fedcss.experiment.predicting import probabilities
+from fedcss.experiment.stored import StoredRun
+from fedcss.learning.device import single_precision, within
+from fedcss.learning.network import Applied
+from fedcss.scenario.settings import Resources
+
+TOLERANCE = 5e-3
+
+
+def write_onnx(run: StoredRun, site: str | None, path: Path) -> None:
+    """From `images` (batch, 3, size, size), RGB from 0 to 255, to `probabilities` or pixels' `scores`."""
+    try:
+        import onnxruntime
+        import onnxscript  # noqa: F401
+    except ImportError:
+        raise InputError("--onnx needs `pip install 'fedcss[onnx]'`") from None
+    scenario = run.scenario
+    if source_of(scenario).embedded:
+        raise InputError("--onnx: a run on embeddings has no network to export")
+    classifying, painter = (
+        scenario.task == "classification",
+        Synthetic(format="synthetic", images=5, image_size=scenario.data.image_size),
+    )
+    view = View(
+        "", painter, tuple(Example(item, ()) for item in painter.catalogue(scenario.task)), ()
+    )
+    images = torch.from_numpy(view.images()).float()
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with (
+        within(Resources(gpus_per_site=0)),
+        single_precision(),
+        torch.no_grad(),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        module = Applied(
+            run.predictor(site).module(),
+            lambda s, _: (probabilities(s, run) if classifying else s).float(),
+        ).eval()
+        expected = module(images)
+        torch.onnx.export(
+            module,
+            (images[:2],),
+            path,
+            input_names=["images"],
+            output_names=["probabilities" if classifying else "scores"],
+            dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+            external_data=False,
+            verbose=False,
+        )
+    _strip_origins(path)
+    (found,) = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(
+        None, {"images": images.numpy()}
+    )
+    if not np.allclose(found, expected.numpy(), TOLERANCE, TOLERANCE, equal_nan=True):
+        raise RunError("the ONNX model does not agree with the original, and was not written")
+
+
+def _strip_origins(path: Path) -> None:
+    """The exporter notes the source line of every node, with this machine's paths."""
+    import onnx
+
+    model = onnx.load(path)
+    for part in (
+        model.graph,
+        *model.graph.node,
+        *model.graph.value_info,
+        *model.graph.input,
+        *model.graph.output,
+    ):
+        del part.metadata_props[:]
+    onnx.save(model, path)

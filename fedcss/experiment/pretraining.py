@@ -1,0 +1,99 @@
+"""`fedcss pretrain`: an extractor or a whitening, from public images."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fedcss.core.errors import InputError, RunError
+from fedcss.core.payloads import under
+from fedcss.core.seeds import digest
+from fedcss.data.folders import Folders
+from fedcss.data.images import images_below
+from fedcss.data.source import Item
+from fedcss.data.view import Example, View
+from fedcss.engine.events import Notify
+from fedcss.engine.plan import Plan
+from fedcss.experiment.batch import run_batch
+from fedcss.experiment.drafts import drafts
+from fedcss.experiment.planning import plan_runs
+from fedcss.experiment.validation import validate
+from fedcss.method.statistics.base import WHITENING
+from fedcss.method.statistics.features import public_whitening, stamp
+from fedcss.scenario.settings import Settings
+from fedcss.store.arrays import load_arrays, save_arrays
+from fedcss.store.files import cache_folder
+
+RECIPE = "skin-extractor"
+
+
+def pretrain(
+    source: str, out: Path, whitening: int | None, overrides: Mapping[str, Any], notify: Notify
+) -> Path:
+    """`source` is a folder of public images, or a scenario."""
+    if out.suffix != ".safetensors" or out.exists():
+        raise InputError(f"--out {out}: name a .safetensors file that does not exist yet")
+    folder = Path(source).absolute() if Path(source).is_dir() else None
+    if whitening:
+        keys = {"model.whitening": {"components": whitening}, **overrides}
+        view, settings = _unlabelled(folder, keys) if folder else _public_part(source, keys)
+        arrays = under(WHITENING, public_whitening(view, settings)) | {
+            stamp(view, settings): torch.empty(0)
+        }
+    else:
+        data = {"data": {"format": "folders", "root": folder}} if folder else {}
+        plan = _one_plan(
+            RECIPE if folder else source, data | {"strategy.name": "joint"} | dict(overrides)
+        )
+        arrays = _train(plan, notify)
+    save_arrays(out, arrays, private=False)
+    return out
+
+
+def _train(plan: Plan, notify: Notify) -> dict[str, torch.Tensor]:
+    """The run is kept in the cache, so that the same command resumes it."""
+    if plan.scenario.task != "classification":
+        raise InputError("an extractor is trained on a scenario of classification")
+    runs = cache_folder(f"pretraining/{digest(plan.scenario, plan.data_digest)}")
+    ((job, outcome),) = run_batch([plan], runs, "serial", None, notify)
+    if outcome.problems:
+        raise (
+            InputError(*outcome.problems)
+            if outcome.bad_input
+            else RunError("; ".join(outcome.problems))
+        )
+    return under("encoder.backbone.", load_arrays(job.folder.model))
+
+
+def _public_part(source: str, overrides: Mapping[str, Any]) -> tuple[View, Settings]:
+    plan = _one_plan(source, overrides)
+    return plan.public_view, plan.scenario
+
+
+def _unlabelled(folder: Path, overrides: Mapping[str, Any]) -> tuple[View, Settings]:
+    document = {
+        "name": "whitening",
+        "task": "classification",
+        "data": {"format": "folders"},
+        "strategy": {"name": "gmm"},
+        "sites": {"count": 1},
+    }
+    settings, problems = validate(next(drafts("--set", document, Path(), overrides)))
+    if problems or not settings:
+        raise InputError(
+            *(f"--set {'.'.join(map(str, where))}: {cause}" for where, cause in problems)
+        )
+    examples = tuple(
+        Example(Item(str(path), "", (), (str(path),)), ()) for path in images_below(folder)
+    )
+    return View(
+        "public", Folders(format="folders", image_size=settings.data.image_size), examples, ()
+    ), settings
+
+
+def _one_plan(source: str, overrides: Mapping[str, Any]) -> Plan:
+    plan, *others = plan_runs([source], {"name": "pretraining", **overrides})
+    if others:
+        raise InputError(f"{source}: describes {len(others) + 1} runs, where one is needed")
+    return plan

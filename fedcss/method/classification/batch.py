@@ -1,0 +1,58 @@
+"""What a classification method's loss is computed from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fedcss.learning.classifier import Classifier, Verdict
+from fedcss.scenario.timeline import Step
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some augmented images, as the network and its teachers see them."""
+
+    steps: tuple[Step, ...]
+    """Up to the present one."""
+    images: Tensor
+    labels: Tensor
+    replayed: Tensor
+    """(images,): which are exemplars."""
+    foreign: Tensor
+    """(classes,): the new classes that only other sites bring."""
+    network: Classifier
+    previous: Callable[[], Classifier]
+    specialist: Classifier | None = None
+    """DR's expert on the new classes, or in End2End's last rounds the model before them."""
+
+    @property
+    def step(self) -> Step:
+        return self.steps[-1]
+
+    @cached_property
+    def student(self) -> Verdict:
+        return self.network(self.images)
+
+    @cached_property
+    def teacher(self) -> Verdict:
+        with torch.no_grad():
+            return self.previous()(self.images)
+
+    @cached_property
+    def expert(self) -> Verdict:
+        assert self.specialist
+        with torch.no_grad():
+            return self.specialist(self.images)
+
+    @property
+    def own_new(self) -> Tensor:
+        """The indices of the new classes that this site brings."""
+        return (~self.foreign[len(self.step.old) :]).nonzero()[:, 0] + len(self.step.old)
+
+    def cross_entropy(self) -> Tensor:
+        """Over all classes but the foreign ones."""
+        return F.cross_entropy(self.student.logits.masked_fill(self.foreign, -1e4), self.labels)

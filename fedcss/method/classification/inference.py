@@ -1,0 +1,39 @@
+"""Applying a classification network to whole images."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from operator import attrgetter
+
+import torch
+from torch import Tensor, nn
+
+from fedcss.data.view import View
+from fedcss.learning.classifier import Classifier, Verdict
+from fedcss.learning.device import device
+from fedcss.learning.network import Applied
+from fedcss.method.pixels import images_of
+from fedcss.method.protocol import Predictor
+
+CHUNK, BATCH = 512, 32
+
+
+@dataclass(frozen=True)
+class Inference(Predictor):
+    network: Classifier
+    read: Callable[[Verdict], Tensor] = attrgetter("logits")
+
+    def scores(self, view: View) -> Iterator[Tensor]:
+        for chunk in view.chunks(CHUNK):
+            yield self.apply(images_of(chunk))
+
+    @torch.no_grad()
+    def apply(self, images: Tensor) -> Tensor:
+        return torch.cat([self.read(self.network(b.to(device()))) for b in images.split(BATCH)])
+
+    def module(self) -> nn.Module:
+        return Applied(self.network, lambda verdict, _: self.read(verdict))
+
+
+def embedder(network: Classifier) -> Inference:
+    """Gives features in place of scores."""
+    return Inference(network, attrgetter("features"))

@@ -1,0 +1,65 @@
+"""iCaRL's classifier. In one more round, sites send the sum of their exemplars' features by class."""
+
+from collections.abc import Iterable
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fedcss.core.labels import class_key
+from fedcss.core.payloads import Arrays, Payload, by_class, flatten
+from fedcss.learning.classifier import Verdict
+from fedcss.learning.device import device
+from fedcss.method.classification.inference import Inference, embedder
+from fedcss.method.classification.networks import ClassificationMethod
+from fedcss.method.classification.site import ClassificationSite
+from fedcss.method.weights.server import WeightsServer
+from fedcss.privacy.min_count import without_rare_features
+from fedcss.scenario.settings import Settings
+from fedcss.scenario.timeline import Step
+
+KIND = "exemplar sums"
+
+
+class NearestMeanSite(ClassificationSite):
+    def train(self, round_index: int, model: Arrays) -> Payload | None:
+        if round_index < self.training.rounds:
+            return super().train(round_index, model)
+        exemplars, embed = self.herded(model), embedder(self.network(model))
+        sums, groups = {}, {}
+        for label in exemplars.labels.unique().tolist():
+            name, own = self.turn.step.classes[label], exemplars.take(exemplars.labels == label)
+            features = F.normalize(embed.apply(own.images))
+            released = without_rare_features(features, self.turn.settings.privacy.min_count)
+            sums[class_key(name)] = {"sums": released.sum(0).cpu()}
+            groups[name] = len(own.groups.unique())
+        return Payload(KIND, flatten(sums), groups)
+
+
+class NearestMeanServer(WeightsServer):
+    """A class whose sites have all left keeps the mean that it last had."""
+
+    def aggregate(
+        self, model: Arrays, uploads: Iterable[Payload], step: Step, round_index: int
+    ) -> Arrays:
+        if round_index < self.settings.training.at(step.index).rounds:
+            return super().aggregate(model, uploads, step, round_index)
+        sums: Arrays = {}
+        for name, array in (pair for upload in uploads for pair in upload.arrays.items()):
+            sums[name] = array + sums.get(name, 0)
+        return model | sums
+
+
+def nearest_mean_predictor(
+    method: ClassificationMethod, settings: Settings, model: Arrays, classes: tuple[str, ...]
+) -> Inference:
+    network, sums = method.holding(settings, model, classes), by_class(model)
+    nothing = {"sums": torch.zeros(network.width)}
+    means = F.normalize(torch.stack([sums.get(class_key(c), nothing)["sums"] for c in classes]))
+    unknown = torch.tensor([0 if class_key(c) in sums else -torch.inf for c in classes])
+    return Inference(network, partial(_cosines, means.to(device()), unknown.float().to(device())))
+
+
+def _cosines(means: Tensor, unknown: Tensor, verdict: Verdict) -> Tensor:
+    return F.linear(F.normalize(verdict.features), means) + unknown

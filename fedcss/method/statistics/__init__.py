@@ -1,0 +1,1 @@
+"""What the methods that share statistics of frozen features have in common."""

@@ -1,0 +1,52 @@
+"""A method on a frozen network. If its statistics are sums, every defence applies to it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from fedcss.core.payloads import Arrays, Kind, per_class_kind
+from fedcss.method.protocol import ServerHalf, Strategy
+from fedcss.scenario.options import Problem
+from fedcss.scenario.settings import Settings
+from fedcss.scenario.timeline import Step
+
+WHITENING = "whitening."
+SCALES = {"counts": 0.3, "sums": 1.0, "squares": 0.3, "products": 0.5}
+"""Most of a privacy budget goes to the sums: a count is one number, and spreads are pooled."""
+
+
+def moments_kind(*second: str) -> Kind:
+    """Each class's `counts` and `sums`, and its `squares` or `products` if they are named."""
+    fields = ("counts", "sums", *second)
+    return per_class_kind("moments", fields, scales={f: SCALES[f] for f in fields}, additive=True)
+
+
+class FrozenMethod(Strategy):
+    """Sites read each arrival once, and send statistics named `<class key>/<field>`."""
+
+    rereads = False
+
+    def join(self, summaries: Iterable[Arrays]) -> Arrays:
+        """One summary from several of the same class. By default, their sum."""
+        first, *others = summaries
+        return {name: sum((one[name] for one in others), array) for name, array in first.items()}
+
+    def conflicts(self, settings: Settings, steps: Sequence[Step]) -> Iterator[Problem]:
+        privacy, kinds = settings.privacy, self.sends(settings)
+        if privacy.dp and not privacy.record_dp:
+            cause = "no useful bound holds for a whole site's statistics; choose image or group"
+            yield ("privacy", "dp", "unit"), cause
+        if privacy.dp and not all(kind.scales for kind in kinds):
+            yield ("privacy", "dp"), f"one image can change what {self.name} sends without bound"
+        if privacy.secure_aggregation and not all(kind.additive for kind in kinds):
+            cause = f"gives the server only a sum, and what {self.name} sends here does not add"
+            yield ("privacy", "secure_aggregation"), cause
+        whitening = settings.model.whitening
+        if whitening and self.task == "segmentation":
+            yield ("model", "whitening"), "is for classification"
+        elif whitening and not (whitening.file or settings.data.split.public):
+            cause = "needs a file from `fedcss pretrain`, or a data.split.public to be fitted on"
+            yield ("model", "whitening"), cause
+
+    def server(self, settings: Settings) -> ServerHalf:
+        from fedcss.method.statistics.halves import StatisticsServer
+
+        return StatisticsServer(self, settings)

@@ -1,0 +1,115 @@
+"""The frozen extractor's features: of unit length, and computed once for all runs."""
+
+from functools import lru_cache
+from typing import Any, TypeVar, cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fedcss.core.errors import InputError
+from fedcss.core.payloads import Arrays, prefixed
+from fedcss.core.seeds import derive_seed, digest
+from fedcss.data.view import View
+from fedcss.learning.backbones import weights_digest
+from fedcss.learning.device import arithmetic, device, global_seed
+from fedcss.learning.extractors import Extractor
+from fedcss.learning.whitening import fit_whitening
+from fedcss.method.pixels import images_of, rows_of
+from fedcss.method.statistics.base import WHITENING
+from fedcss.scenario.settings import Model, Settings
+from fedcss.store.arrays import DamagedFileError, load_arrays
+
+BATCH = 8
+
+E = TypeVar("E", bound=Extractor)
+
+
+def features_of(view: View, settings: Settings, kind: type[Extractor] = Extractor) -> Tensor:
+    """A row for each example, for a view that is not empty."""
+    if view.source.embedded:
+        vectors = view.source.vectors([example.item for example in view.examples])
+        return F.normalize(torch.from_numpy(vectors)).to(device())
+
+    @torch.no_grad()
+    def extract(part: View) -> Tensor:
+        extractor, features = extractor_of(settings, kind), []
+        for chunk in part.chunks(BATCH):
+            images = images_of(chunk) if chunk.corruption else torch.from_numpy(chunk.images())
+            # Every batch is full, or an image's rounding would depend on the size of its batch.
+            full = F.pad(images, (0,) * 7 + (BATCH - len(chunk),))
+            features.append(extractor(full.to(device()))[: len(chunk)].to("cpu", kind.stored_as))
+        return torch.cat(features)
+
+    key = kind.__name__, identity(settings), arithmetic()
+    return rows_of(view, "features", key, extract).to(device())
+
+
+def width_of(view: View, settings: Settings) -> int:
+    """The number of features, which a site without any image needs too."""
+    if view.source.embedded:
+        return view.source.vectors([]).shape[1]
+    size = settings.data.image_size
+    with torch.no_grad():
+        return extractor_of(settings, Extractor)(
+            torch.zeros(1, 3, size, size, device=device())
+        ).shape[1]
+
+
+def identity(settings: Settings) -> str:
+    """All that decides an image's features, up to rounding."""
+    model = settings.model
+    return digest(model.timm_name, model.layers, _weights(settings), settings.data.image_size)
+
+
+def extractor_of(settings: Settings, kind: type[E]) -> E:
+    model = settings.model.model_copy(update={"whitening": None})
+    extractor = _extractor(
+        cast(Any, kind), model, settings.data.image_size, _weights(settings), device()
+    )
+    assert isinstance(extractor, kind)
+    return extractor
+
+
+def public_whitening(public: View, settings: Settings) -> Arrays:
+    """The scenario's whitening: read from its file, or fitted on the public images."""
+    if not (whitening := settings.model.whitening):
+        return {}
+    if not whitening.file:
+        if len(public) <= whitening.components:
+            cause = (
+                f"{whitening.components} need more public images than the {len(public)} there are"
+            )
+            raise InputError(f"model.whitening.components: {cause}")
+        return prefixed(
+            WHITENING, fit_whitening(features_of(public, settings), whitening.components)
+        )
+    try:
+        arrays = load_arrays(whitening.file)
+    except DamagedFileError as error:
+        raise InputError(f"model.whitening.file: {error}") from None
+    if arrays.keys() != {"mean", "matrix", stamp(public, settings)}:
+        raise InputError(
+            f"{whitening.file}: not a whitening for this backbone, layers and image size"
+        )
+    return prefixed(WHITENING, {name: arrays[name] for name in ("mean", "matrix")})
+
+
+def stamp(view: View, settings: Settings) -> str:
+    """The name of an empty array by which a whitening's file says what it was fitted to."""
+    return "embeddings" if view.source.embedded else f"extractor-{identity(settings)}"
+
+
+def _weights(settings: Settings) -> str | int:
+    """The digest of the pretrained weights, or the seed of random ones."""
+    return weights_digest(settings.model) or derive_seed(settings.seed, "extractor")
+
+
+@lru_cache(maxsize=1)
+def _extractor(
+    kind: type[Extractor], model: Model, size: int, weights: str | int, on: torch.device
+) -> Extractor:
+    with global_seed(derive_seed(weights)):
+        extractor = kind(model, size).eval()
+    extractor.to(on, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return extractor

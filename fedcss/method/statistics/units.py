@@ -1,0 +1,34 @@
+"""How much each image counts in a site's sums."""
+
+import json
+from collections import Counter
+
+import torch
+from torch import Tensor
+
+from fedcss.data.view import View
+from fedcss.method.protocol import Turn
+from fedcss.store.files import write_json
+
+FILE = "counted-{}.json"
+
+
+def counted(turn: Turn) -> set[str]:
+    """What earlier steps have noted."""
+    return {name for path in turn.kept(FILE) for name in json.loads(path.read_bytes())}
+
+
+def note_counted(turn: Turn, names: list[str]) -> None:
+    write_json(turn.shelf / FILE.format(turn.step.index), names)
+
+
+def unit_names(turn: Turn, view: View) -> list[str]:
+    """For each example its image, or its group if that is the unit of privacy."""
+    grouped = turn.mechanism and turn.mechanism.dp.unit == "group"
+    return [one.item.group if grouped else one.item.id for one in view.examples]
+
+
+def unit_weights(turn: Turn, view: View) -> Tensor:
+    """Each unit's images add up to 1."""
+    sizes = Counter(names := unit_names(turn, view))
+    return torch.tensor([1 / sizes[name] for name in names], dtype=torch.float64)

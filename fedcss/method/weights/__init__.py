@@ -1,0 +1,1 @@
+"""What all the methods that share a network's weights have in common."""

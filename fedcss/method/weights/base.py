@@ -1,0 +1,109 @@
+"""A method whose sites train a shared network. Any aggregator composes with any of them."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+
+from fedcss.core.errors import InputError
+from fedcss.core.payloads import WEIGHTS, Arrays, Kind
+from fedcss.method.protocol import ServerHalf, Strategy
+from fedcss.method.weights.aggregation import FedAvg, FedBN, aggregator_of
+from fedcss.scenario.options import Problem
+from fedcss.scenario.settings import DEFAULT_UPDATES, Settings
+from fedcss.scenario.timeline import Step
+
+if TYPE_CHECKING:
+    from fedcss.learning.network import Network
+
+N = TypeVar("N", bound="Network")
+
+
+class WeightsMethod(Strategy, Generic[N]):
+    """Sites train a network, and the server aggregates their weights."""
+
+    uploads = (WEIGHTS,)
+    download = WEIGHTS
+    shares: ClassVar[bool] = True
+    """Otherwise there is no federation, and no message but the evaluation's."""
+    marginal: ClassVar[bool] = True
+    """A site does not learn against the new classes that only other sites label."""
+
+    @abstractmethod
+    def build(self, settings: Settings, classes: Sequence[str], *, load: bool) -> N:
+        """The network; with `load`, its backbone holds the pretrained weights."""
+
+    def holding(self, settings: Settings, model: Arrays, classes: Sequence[str]) -> N:
+        from fedcss.learning.network import hollow
+
+        return hollow(partial(self.build, settings, classes, load=False)).holding(model)
+
+    def sends(self, settings: Settings) -> tuple[Kind, ...]:
+        return self.uploads if self.shares else ()
+
+    def receives(self, settings: Settings) -> Kind | None:
+        return self.download if self.shares else None
+
+    def begin(self, model: Arrays, step: Step) -> Arrays:
+        """At the server: the model that a later step starts from. Missing rows start at random."""
+        return model
+
+    def trains_encoder(self, settings: Settings, step: Step) -> bool:
+        return settings.training.at(step.index).encoder_rate_factor != 0
+
+    def moving(self, settings: Settings, model: Arrays, step: Step) -> Arrays:
+        trained = (
+            "head.",
+            "classifier.",
+            *["encoder.backbone."] * self.trains_encoder(settings, step),
+        )
+        return {n: a for n, a in model.items() if n.startswith(trained) and a.is_floating_point()}
+
+    def rounds(self, settings: Settings, step: Step) -> int:
+        return settings.training.at(step.index).rounds
+
+    def exposures(self, settings: Settings, step: Step) -> int:
+        updates = settings.training.at(step.index).updates or DEFAULT_UPDATES
+        return updates if settings.privacy.record_dp else 1
+
+    def personal(self, settings: Settings) -> bool:
+        return not self.shares or isinstance(settings.aggregation, FedBN)
+
+    def stays(self, settings: Settings, trained: Arrays) -> Arrays:
+        return aggregator_of(settings).local(trained) if self.shares else trained
+
+    def conflicts(self, settings: Settings, steps: Sequence[Step]) -> Iterator[Problem]:
+        privacy, aggregator = settings.privacy, settings.aggregation
+        summed = privacy.secure_aggregation or (privacy.dp and not privacy.record_dp)
+        if settings.model.whitening:
+            yield ("model", "whitening"), "only strategies that share statistics can use one"
+        if summed and not isinstance(aggregator, FedAvg):
+            cause = "needs each site's weights, where the privacy settings release only their sum"
+            yield ("aggregation", "name"), f"{aggregator.name} {cause}"
+        if summed and self.sends(settings) != (WEIGHTS,):
+            yield ("privacy",), f"covers a sum of weights, which is not what {self.name} sends here"
+        if privacy.dp and self.personal(settings):
+            yield ("privacy", "dp"), "does not cover the models that sites keep to themselves"
+        if privacy.record_dp and any(settings.training.at(at).epochs for at in (0, 1)):
+            cause = "would make the number of updates depend on the private data; give updates"
+            yield ("training", "epochs"), cause
+
+    def check(self, settings: Settings) -> None:
+        from fedcss.learning.network import hollow
+
+        super().check(settings)
+        if not settings.privacy.dp:
+            return
+        network = hollow(partial(self.build, settings, (), load=False))
+        frozen = settings.training.frozen_throughout()
+        names = (network.head if frozen else network).state_dict()
+        if any(name.endswith("running_mean") for name in names):
+            raise InputError(
+                "privacy.dp: BatchNorm mixes images, and its statistics would leave without noise; "
+                f"set model.group_norm to {'head' if frozen else 'all'}, or use a transformer"
+            )
+
+    def server(self, settings: Settings) -> ServerHalf:
+        from fedcss.method.weights.server import WeightsServer
+
+        return WeightsServer(self, settings)

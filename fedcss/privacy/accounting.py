@@ -1,0 +1,72 @@
+"""What the Gaussian mechanism costs: exactly without sampling, and by Opacus's accountants with it."""
+
+import math
+import warnings
+from collections.abc import Callable
+from functools import cache
+from statistics import NormalDist
+
+PRV_LIMIT = 30
+"""Above this epsilon the PRV accountant runs out of range, and the looser RDP bound stands."""
+
+
+def gaussian_delta(epsilon: float, noise_multiplier: float) -> float:
+    """The exact delta of one release (Balle and Wang, 2018)."""
+    from scipy.special import log_ndtr
+
+    half, shift = 0.5 / noise_multiplier, epsilon * noise_multiplier
+    return math.exp(log_ndtr(half - shift)) - math.exp(epsilon + log_ndtr(-half - shift))
+
+
+@cache
+def epsilon_spent(
+    noise_multiplier: float, sample_rate: float, releases: int, delta: float
+) -> float:
+    if not releases:
+        return 0.0
+    if sample_rate == 1:
+        combined = noise_multiplier / math.sqrt(releases)
+        return _least(lambda epsilon: gaussian_delta(epsilon, combined) <= delta, 1e-9)
+    from opacus.accountants import PRVAccountant, RDPAccountant
+
+    bound = math.inf
+    with warnings.catch_warnings(action="ignore"):
+        for accountant in (RDPAccountant(), PRVAccountant()):
+            accountant.history = [(noise_multiplier, sample_rate, releases)]
+            bound = min(bound, float(accountant.get_epsilon(delta)))
+            if bound > PRV_LIMIT:
+                break
+    return bound
+
+
+@cache
+def noise_for(epsilon: float, sample_rate: float, releases: int, delta: float) -> float:
+    """The least noise multiplier with which so many releases stay within epsilon."""
+    if sample_rate == 1:
+        single = _least(lambda noise: gaussian_delta(epsilon, noise) <= delta, 1e-9)
+        return single * (1 + 1e-8) * math.sqrt(releases)
+    return _least(lambda noise: epsilon_spent(noise, sample_rate, releases, delta) <= epsilon, 5e-3)
+
+
+def highest_rate(false_positive_rate: float, epsilon: float, delta: float) -> float:
+    """No membership test finds more members than this, under (epsilon, delta)."""
+    growth = math.exp(min(epsilon, 100))
+    rates = growth * false_positive_rate + delta, 1 - (1 - false_positive_rate - delta) / growth
+    return min(1.0, *rates)
+
+
+def highest_gaussian_rate(false_positive_rate: float, epsilon: float, delta: float) -> float:
+    """The same, and tighter, where all releases are Gaussian and none is sampled."""
+    normal = NormalDist()
+    return normal.cdf(normal.inv_cdf(false_positive_rate) + 1 / noise_for(epsilon, 1, 1, delta))
+
+
+def _least(enough: Callable[[float], bool], tolerance: float) -> float:
+    """By bisection, from above."""
+    low, high = 0.0, 1.0
+    while not enough(high):
+        low, high = high, 2 * high
+    while high - low > tolerance * high and high > 1e-9:
+        middle = (low + high) / 2
+        low, high = (low, middle) if enough(middle) else (middle, high)
+    return high

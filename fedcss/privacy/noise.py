@@ -1,0 +1,82 @@
+"""The Gaussian mechanism. Its noise comes from a key that stays in `private/`, not from the seed."""
+
+import hashlib
+import math
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedcss.core.payloads import Arrays, Kind
+from fedcss.core.seeds import digest
+from fedcss.scenario.settings import DifferentialPrivacy
+from fedcss.store.files import write_text
+
+
+@dataclass(frozen=True)
+class Mechanism:
+    dp: DifferentialPrivacy
+    noise_multiplier: float
+    secret: str
+
+    def stream(self, *purpose: object) -> np.random.Generator:
+        """NumPy's generator takes all 256 bits of a seed, where torch's would take 32."""
+        hashed = hashlib.sha256(f"{self.secret}{digest(*purpose)}".encode())
+        return np.random.default_rng(int.from_bytes(hashed.digest()))
+
+
+def secret_in(folder: Path, *context: object) -> str:
+    """Other data, as `context`, get other noise: the same noise twice would cancel out."""
+    path = folder / "noise.key"
+    if not path.is_file():
+        write_text(path, secrets.token_hex(32))
+    return path.read_text("ascii") + digest(*context)
+
+
+def noisy(array: Tensor, std: float, random: np.random.Generator) -> Tensor:
+    return array + torch.from_numpy(np.asarray(random.normal(0, std, tuple(array.shape)))).to(array)
+
+
+def noise_std(kind: Kind, field: str, noise_multiplier: float) -> float:
+    """All the fields of a message are one release, whose sensitivity is the norm of their scales."""
+    return noise_multiplier * math.hypot(*kind.scales.values()) / kind.scales[field]
+
+
+def noisy_sums(
+    arrays: Arrays, kind: Kind, noise_multiplier: float, random: np.random.Generator
+) -> Arrays:
+    return {
+        name: noisy(
+            arrays[name], noise_std(kind, str(kind.field_of(name)), noise_multiplier), random
+        )
+        for name in sorted(arrays)
+    }
+
+
+def clipped(weights: Arrays, model: Arrays, bound: float) -> Arrays:
+    """Weights that are no further than `bound` from the model's."""
+    changes = {name: a - model[name].to(a) for name, a in weights.items() if name != "count"}
+    length = math.hypot(*(change.double().norm().item() for change in changes.values()))
+    share = min(1, bound / (length + 1e-6 * bound))
+    return weights | {name: model[name].to(c) + share * c for name, c in changes.items()}
+
+
+def noisy_mean(
+    uploads: Iterable[Arrays],
+    model: Arrays,
+    sites: int,
+    mechanism: Mechanism,
+    random: np.random.Generator,
+) -> Arrays:
+    """DP-FedAvg: each array of `model`, moved by the mean change over a fixed number of sites."""
+    changes = {name: torch.zeros_like(array) for name, array in sorted(model.items())}
+    for upload in uploads:
+        for name in changes.keys() & upload.keys():
+            changes[name] += int(upload["count"]) * (upload[name] - model[name])
+    std = mechanism.noise_multiplier * mechanism.dp.clip
+    moved = {name: model[name] + noisy(c, std, random) / sites for name, c in changes.items()}
+    return moved | {"count": torch.tensor(1)}

@@ -1,0 +1,3 @@
+extends: edd2020-sites
+description: edd2020-sites from sums over patches, in one round a step. Runs on a CPU.
+strategy: {name: ridge}
