@@ -1,3 +1,4 @@
 extends: edd2020-sites
 description: edd2020-sites from sums over patches, in one round a step. Runs on a CPU.
 strategy: {name: ridge}
+privacy.min_count: 3      # the default of 10 withholds up to half of the frames of cancer

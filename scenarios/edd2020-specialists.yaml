@@ -6,4 +6,4 @@ sites:                    # a frame goes to the specialist for the rarest class 
   HGD: {share: {HGD: 1}, arrivals: [{step: 0, classes: HGD}]}
   polyp: {share: {polyp: 1}, arrivals: [{step: 0, classes: polyp}]}
   suspicious: {share: {suspicious: 1}, arrivals: [{step: 0, classes: suspicious}]}
-strategy: {name: ridge}
+strategy: {name: ridge, pseudo_labels: true}

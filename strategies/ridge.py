@@ -1,6 +1,6 @@
 """Class-balanced ridge regression on frozen features, from sums that add exactly."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Annotated
 
@@ -11,7 +11,7 @@ from fedcss.core.payloads import Arrays, Kind
 from fedcss.method.classification.base import FeatureClassifier, Head
 from fedcss.method.protocol import Predictor, SiteHalf, Turn
 from fedcss.method.statistics.base import SCALES, FrozenMethod, moments_kind
-from fedcss.scenario.options import Fraction
+from fedcss.scenario.options import Fraction, Problem
 from fedcss.scenario.settings import Settings
 from fedcss.scenario.timeline import Step
 
@@ -49,6 +49,12 @@ class Ridge(FrozenMethod):
 
     def receives(self, settings: Settings) -> Kind | None:
         return PATCH_SUMS if self.pseudo_labels else None
+
+    def conflicts(self, settings: Settings, steps: Sequence[Step]) -> Iterator[Problem]:
+        yield from super().conflicts(settings, steps)
+        if self.pseudo_labels and settings.privacy.dp:
+            cause = "one frame would change the labels of all the others, which voids privacy.dp"
+            yield ("strategy", "pseudo_labels"), cause
 
     def site(self, turn: Turn) -> SiteHalf:
         from fedcss.method.statistics.patches import PatchSite

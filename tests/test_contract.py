@@ -42,6 +42,7 @@ SITES = {
 OPTIONS = {
     "replay": {"generator": "exemplars", "per_class": 2},
     "loss": "san_ce",
+    "background_weight": 0.3,
     "features": 64,
     "memory": 16,
     "balanced_rounds": 1,
@@ -61,11 +62,13 @@ def scenario(folder, case):
         "strategy": {"name": name, **options},
         "training": {
             "rounds": 3,
-            "updates": 8,
+            "updates": 14,
             "batch_size": 6,
             "learning_rate": 0.01,
             "later": {"rounds": 1, "updates": 2},
         },
+        "model": tiny.SEGMENTATION["model"] | {"layers": 4, "head_width": 16},
+        "aggregation": {"name": "fedavg"},
         "privacy": {"min_count": 2},
     }
     return tiny.write(folder / case, document)

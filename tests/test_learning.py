@@ -1,8 +1,6 @@
 import numpy as np
 import pytest
 import torch
-from fedcss.method.aggregation import FedAvg
-from fedcss.method.segmentation.server import SegmentationServer
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
@@ -16,10 +14,11 @@ from fedcss.learning.device import seeded
 from fedcss.learning.encoders import build_encoder
 from fedcss.learning.losses import cross_entropy_map, self_adaptive_noise
 from fedcss.learning.pseudo_labels import confident_labels, relabel_background
-from fedcss.learning.segmenter import Segmenter, random_row, row_name
 from fedcss.method.replay.memory import select_sources
+from fedcss.method.weights.aggregation import FedAvg
 from fedcss.scenario.settings import Data, Model, Settings, Training
 from fedcss.scenario.timeline import Step
+from fedcss.strategies.mib import MiB
 
 RESNET = Model(backbone="test_resnet", pretrained=False, head_width=8)
 TRANSFORMER = Model(backbone="test_vit", pretrained=False, head_width=8)
@@ -81,7 +80,7 @@ def test_every_batch_is_full_and_mixes_current_images_with_replay(current, repla
 def test_labels_move_with_their_images(seed):
     labels = torch.randint(2, (2, 4, 4), generator=seeded(seed)).repeat_interleave(16, 1)
     labels = labels.repeat_interleave(16, 2).byte()
-    views = augmentation.random_views(2, seeded(seed))
+    views = augmentation.random_views(2, Training(flips="both"), seeded(seed))
     images = augmentation.view_images(labels[:, None] * 255, views)
     agree = (images[:, 0] > 127.5) == augmentation.view_labels(labels, views, 1)
     assert agree.float().mean() > 0.99
@@ -111,13 +110,13 @@ def test_fedavg_pools_batch_norm_as_if_the_data_were_pooled(counts):
 @pytest.mark.parametrize("model", [RESNET, TRANSFORMER])
 def test_the_classifier_grows_by_name_and_keeps_the_old_probabilities(model):
     old = ("background", "a.b/c")
-    weights = Segmenter.first_weights(model, 40, seed=0)
-    weights |= {row_name(name): random_row(8, seed) for seed, name in enumerate(old)}
     settings = Settings.model_construct(model=model, data=Data(format="", image_size=40))
-    grown = SegmentationServer(settings, balanced=True).grow(weights, Step(1, old, ("x", "y")))
+    method = MiB(name="mib")
+    weights = method.server(settings).grow({}, Step(0, (), old))
+    grown = method.server(settings).grow(weights, Step(1, old, ("x", "y")))
     images = torch.randint(256, (2, 3, 40, 40), generator=seeded(0))
-    before = Segmenter.holding(weights, model, 40, old)(images).small_logits.softmax(1)
-    after = Segmenter.holding(grown, model, 40, ("y", *old, "x"))(images).small_logits.softmax(1)
+    before = method.holding(settings, weights, old)(images).small_logits.softmax(1)
+    after = method.holding(settings, grown, ("y", *old, "x"))(images).small_logits.softmax(1)
     torch.testing.assert_close(after[:, 2], before[:, 1])
     torch.testing.assert_close(after[:, 0], before[:, 0] / 3)
 

@@ -63,10 +63,11 @@ def coded_masks(path: str, codes: Mapping[str, int | str]) -> dict[str, Mask]:
     names = {_number(code): name for name, code in codes.items()}
     if BACKGROUND not in codes:
         names.setdefault(0, BACKGROUND)
-    values = _packed(_colours(image, path)) if by_colour else _values(image, path, set(names))
-    present = np.unique(values).tolist()
     binary = len(codes) == 1 and set(names) in ({0, 1}, {0, 255}) and names[0] == BACKGROUND
-    if binary and (len(present) > 2 or set(present) <= {0, 1, 255}):
+    known = {0, 1, 255} if binary else set(names)
+    values = _packed(_colours(image, path)) if by_colour else _values(image, path, known)
+    present = np.unique(values).tolist()
+    if binary and (len(present) > 2 or set(present) <= known):
         return dict.fromkeys(codes, binary_mask(path))
     if strays := [value for value in present if value not in names]:
         listed = _listing([f"#{value:06x}" if by_colour else value for value in strays])

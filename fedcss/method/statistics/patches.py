@@ -26,8 +26,9 @@ from fedcss.method.statistics import units
 from fedcss.method.statistics.base import FrozenMethod
 from fedcss.method.statistics.features import extractor_of, features_of
 from fedcss.method.statistics.halves import spread_out
-from fedcss.privacy.min_count import releasable
+from fedcss.privacy.min_count import releasable, withhold_small_classes
 from fedcss.scenario.settings import Settings
+from fedcss.store.arrays import load_arrays, save_arrays
 
 CHUNK = 16
 SUMS = ("counts", "sums", "products")
@@ -45,30 +46,38 @@ class PatchSite(SiteHalf):
         self.seen = units.counted(turn)
 
     def train(self, round_index: int, model: Arrays) -> Payload | None:
-        turn = self.turn
+        turn, own = self.turn, self.turn.scratch / "sums.safetensors"
+        if not turn.view.labelled:
+            return None
         view, names = self._releasable()
         if round_index:
-            view = view.take([at for at, one in enumerate(view.examples) if self._is_fresh(one)])
-            names = [name for name in turn.step.new if name not in (BACKGROUND, *view.labelled)]
-        if not (names and turn.view.labelled):
-            return None
-        if not round_index:
-            units.note_counted(turn, [example.item.id for example in view.examples])
-        teacher = (
-            self.method.predictor(turn.settings, model, turn.step.classes) if round_index else None
-        )
-        weights = units.unit_weights(turn, view)
+            return self._hand_over(view, model, load_arrays(own)) if own.is_file() else None
+        units.note_counted(turn, [example.item.id for example in view.examples])
+        payload = self._summed(view, names, None)
+        if self.method.rounds(turn.settings, turn.step) > 1:
+            least = turn.settings.privacy.min_count
+            save_arrays(own, withhold_small_classes(payload.arrays, payload.groups or {}, least))
+        return payload
+
+    def _hand_over(self, view: View, model: Arrays, own: Arrays) -> Payload | None:
+        """The teacher is fitted without this site's sums, which call those very patches background."""
+        turn = self.turn
+        foreign = [name for name in turn.step.new if name not in (BACKGROUND, *view.labelled)]
+        others = {name: array - own.get(name, 0) for name, array in model.items()}
+        teacher = self.method.predictor(turn.settings, others, turn.step.classes)
+        fresh = view.take([at for at, one in enumerate(view.examples) if self._is_fresh(one)])
+        return self._summed(fresh, foreign, teacher) if foreign else None
+
+    def _summed(self, view: View, names: Sequence[str], teacher: Predictor | None) -> Payload:
+        settings, weights = self.turn.settings, units.unit_weights(self.turn, view)
         totals = {name: self._nothing() for name in names}
         groups: dict[str, set[str]] = {name: set() for name in names}
-        for start in range(0, len(view), CHUNK):
-            chunk = view.take(range(start, min(start + CHUNK, len(view))))
-            tokens = features_of(chunk, turn.settings, PatchExtractor)
-            features = expand(tokens, projection(turn.settings, tokens.shape[-1], self.width))
+        for chunk, shares in zip(view.chunks(CHUNK), weights.split(CHUNK), strict=False):
+            tokens = features_of(chunk, settings, PatchExtractor)
+            features = expand(tokens, projection(settings, tokens.shape[-1], self.width))
             members = self._members(chunk, names, features.shape[1], teacher)
-            for name, sums in _sums(features, weights[start : start + CHUNK], members):
-                totals[name] = {
-                    field: array.add_(sums[field]) for field, array in totals[name].items()
-                }
+            for name, sums in _sums(features, shares, members, bool(self.turn.mechanism)):
+                totals[name] = {field: a.add_(sums[field]) for field, a in totals[name].items()}
                 shown = zip(chunk.examples, members[name].flatten(1).any(1), strict=True)
                 groups[name] |= {example.item.group for example, present in shown if present}
         arrays = flatten({class_key(name): sums for name, sums in totals.items()})
@@ -111,13 +120,15 @@ class PatchSite(SiteHalf):
         return sums | {"frames": sums["counts"].clone()}
 
 
-def _sums(features: Tensor, weights: Tensor, members: Arrays) -> Iterator[tuple[str, Arrays]]:
-    """`frames` counts the frames behind a sum. One that shows several lesions is shared among them."""
+def _sums(
+    features: Tensor, weights: Tensor, members: Arrays, bounded: bool
+) -> Iterator[tuple[str, Arrays]]:
+    """`frames` counts the frames behind a sum. If `bounded`, one is shared among the lesions it shows."""
     patches = (weights / features.shape[1:3].numel())[:, None, None].expand(features.shape[:3])
     shown = {name: inside.flatten(1).any(1).double() for name, inside in members.items()}
     lesions = sum((one for name, one in shown.items() if name != ALL), torch.zeros(1)).clamp_min(1)
     for name, inside in members.items():
-        frames = weights @ (shown[name] if name == ALL else shown[name] / lesions)
+        frames = weights @ (shown[name] / lesions if bounded and name != ALL else shown[name])
         yield name, moments(features[inside], patches[inside], SUMS) | {"frames": frames[None]}
 
 
@@ -130,7 +141,7 @@ class PatchPredictor(Predictor):
         fit: Callable[[Sequence[Arrays]], Linear],
     ) -> None:
         self.settings, self.classes, self.fit = settings, classes, fit
-        self.summaries = {key: one for key, one in by_class(model).items() if one["counts"] > 0}
+        self.summaries = {key: one for key, one in by_class(model).items() if one["counts"] > 1e-9}
         lesions = [at for at, name in enumerate(classes) if class_key(name) in self.summaries]
         self.known = [0, *lesions] if class_key(ALL) in self.summaries else []
 
