@@ -116,7 +116,7 @@ def audit_run(
     backend: Backend = "ray",
     progress: bool = True,
 ) -> dict[str, Any]:
-    """Measure what a run leaked, by default to every observer. Returns the content of audit.json."""
+    """Measure what a run leaked, by default to every observer. Returns what audit.json holds."""
     from fedcss.experiment import auditing
 
     if not set(observers) <= {"server", "site", "holder"} or unit not in ("image", "group"):

@@ -6,7 +6,7 @@ strategy.replay:
   generator: singan
   preset: tiny
   size: 128
-  guide: 101              # two cores cannot learn fine detail, so samples start from the source at this size
+  guide: 102              # two cores cannot learn fine detail, so samples start from the source at this size
   per_class: 10
-  sources_per_class: 10
+  sources_per_class: 5
 training: {rounds: 20, updates: 8, batch_size: 8, encoder_rate_factor: 0, views: 3, loss_stride: 7, flips: both}

@@ -3,7 +3,7 @@ description: The EndoCSS paper's comparisons on 3-1 at one site, cut down for tw
 sites: {count: 1, protocol: 3-1}
 strategy:
   name: plop
-  replay: {generator: singan, preset: tiny, size: 128, guide: 101, per_class: 10, sources_per_class: 5}
+  replay: {generator: singan, preset: tiny, size: 128, guide: 102, per_class: 10, sources_per_class: 5}
   loss: san_ce
 aggregation: {name: fedavg}
 training.rounds: 1

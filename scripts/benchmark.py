@@ -5,6 +5,7 @@ Each benchmark runs in a process of its own with empty caches, so warm-up always
 
 import argparse
 import importlib
+import math
 import multiprocessing
 import os
 import tempfile
@@ -21,13 +22,18 @@ BENCHMARKS = {
     "singan-authors": "singan.authors",
     "singan-fast": "singan.fast",
     "singan-cpu": "singan.on_cpu",
+    "whole-run": "commands.whole_run",
+    "update": "update.measure",
     "mixtures": "skin.mixtures",
     "features": "skin.features",
     "rounds": "rounds.measure",
     "batch": "batch.measure",
     "scale": "scale.measure",
+    "start-up": "commands.start_up",
+    "check": "commands.large_check",
+    "wide": "wide.measure",
 }
-NEED_A_GPU = ("singan-authors", "singan-fast")
+NEED_A_GPU = ("singan-authors", "singan-fast", "whole-run", "update")
 
 
 def measure(name: str) -> list[Row]:
@@ -43,6 +49,8 @@ def measure(name: str) -> list[Row]:
 
 
 def cells(row: Row) -> list[str]:
+    if math.isnan(row.measured):
+        return [row.work, "", f"skipped: {row.unit}", ""]
     measured = f"{row.measured:.3g} {row.unit}"
     if row.baseline is None:
         return [row.work, "", measured, ""]

@@ -20,7 +20,9 @@ class FBL(PLOP):
     quantile: Annotated[float, Field(gt=0, le=1)] = 0.8
     """The share of accepted labels starts at 0.2, and grows by 0.1 an epoch up to this."""
     soft_labels: NonNegativeFloat = 0.3
+    """The weight of the loss on soft labels."""
     entropy: NonNegativeFloat = 0.1
+    """The weight of the entropy of the model's own answers."""
 
     def quantiles(self) -> Sequence[float]:
         return [min(tenths / 10, self.quantile) for tenths in range(2, 11)]

@@ -19,6 +19,7 @@ class LDA(FeatureClassifier):
     uploads = (moments_kind("products"),)
 
     shrinkage: Annotated[float, Field(gt=0, le=1)] = 0.25
+    """Of the covariance, towards its diagonal."""
     balance: Fraction = 0.5
     """In the covariance, an image weighs its class's size to the power -balance."""
     small_class_bonus: NonNegativeFloat = 2.0

@@ -21,6 +21,7 @@ class LwF(SegmentationMethod):
     distils = True
 
     distillation: NonNegativeFloat = 100.0
+    """The weight of the distillation."""
 
     def objective(self, batch: "pixels.Batch") -> "Tensor":
         drift = learning.plain_distillation(batch.logits, batch.teacher_logits).mean()
@@ -34,6 +35,7 @@ class LwFClassifier(ClassificationMethod):
     distils = True
 
     distillation: NonNegativeFloat = 1.0
+    """The weight of the distillation."""
     temperature: PositiveFloat = 2.0
 
     def objective(self, batch: "images.Batch") -> "Tensor":

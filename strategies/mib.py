@@ -20,6 +20,7 @@ class MiB(SegmentationMethod):
     balanced_start = True
 
     distillation: NonNegativeFloat = 10.0
+    """The weight of the distillation."""
 
     def objective(self, batch: "Batch") -> "Tensor":
         drift = learning.unbiased_distillation(batch.logits, batch.teacher_logits)

@@ -24,6 +24,7 @@ class PLOP(SegmentationMethod):
     balanced_start = True
 
     pod: NonNegativeFloat = 0.01
+    """The weight of local POD, as published for ResNet-101."""
     quantile: Annotated[float, Field(gt=0, le=1)] = 0.5
     """The share of the previous model's labels that is accepted, class by class."""
 

@@ -26,6 +26,7 @@ class RCIL(MiB):
     pooling: NonNegativeFloat = 0.01
     """The weight of both feature distillations."""
     twins: bool = True
+    """False gives RCIL with distillation only, as a transformer always has it."""
 
     def build(self, settings: Settings, classes: Sequence[str], *, load: bool) -> "Segmenter":
         network = super().build(settings, classes, load=load)

@@ -39,10 +39,11 @@ class Ridge(FrozenMethod):
     features: Annotated[int, Field(ge=8, le=16384)] = 2048
     """Random ReLU features of each patch."""
     penalty: PositiveFloat = 0.1
+    """Relative to the features' mean square."""
     balance: Fraction = 0.5
     """A patch weighs its class's area to the power -balance."""
     pseudo_labels: bool = False
-    """In a second round, sites hand over the patches that seem to be of other sites' new classes."""
+    """In a second round, sites hand over what seems to be of other sites' new classes."""
 
     def rounds(self, settings: Settings, step: Step) -> int:
         return 1 + self.pseudo_labels
@@ -74,6 +75,7 @@ class RidgeClassifier(FeatureClassifier):
     uploads = (moments_kind("products"),)
 
     penalty: PositiveFloat = 0.03
+    """Relative to the features' mean square."""
     balance: Fraction = 1.0
     """An image weighs its class's size to the power -balance."""
 

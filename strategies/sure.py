@@ -21,6 +21,7 @@ class Sure(SegmentationMethod):
     balanced_start = True
 
     confidence: Fraction = 0.9
+    """The probability from which the previous model counts as sure."""
     background_weight: PositiveFloat = 0.4
     scepticism: Fraction = 0.1
     """How far unlabelled tissue is taken for true background, and not for other sites' classes."""

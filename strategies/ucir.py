@@ -25,6 +25,7 @@ class UCIR(RehearsalMethod):
     fixes_old_rows = True
 
     less_forget: NonNegativeFloat = 5.0
+    """The base weight of the loss on the features' direction."""
     margin: NonNegativeFloat = 0.5
 
     def build(self, settings: Settings, classes: Sequence[str], *, load: bool) -> "Classifier":

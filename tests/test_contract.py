@@ -86,7 +86,6 @@ def on_ray(tmp_path_factory):
     return {result.name: result for result in results}
 
 
-@pytest.mark.xdist_group("contract")
 @pytest.mark.parametrize("case", CASES)
 def test_the_contract(case, on_ray, tmp_path, monkeypatch):
     path, commit = scenario(tmp_path, case), Federation._publish

@@ -129,5 +129,5 @@ def test_predict_keeps_sizes_and_subfolders_and_overwrites_only_its_own_files(tm
     for _ in range(2):
         fedcss.predict(result, tmp_path / "new", tmp_path / "out", site="north")
     assert [Image.open(path).size for path in tmp_path.glob("out/*/*.png")] == [(50, 20)] * 3
-    with pytest.raises(fedcss.InputError, match="x.png: would be overwritten"):
+    with pytest.raises(fedcss.InputError, match=r"x\.png: would be overwritten"):
         fedcss.predict(result, tmp_path / "new", tmp_path / "new", site="north")

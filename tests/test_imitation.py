@@ -85,7 +85,7 @@ def test_a_corruption_is_seeded_and_grows_with_its_severity(name):
     changed = [corrupt(image, name, severity, seed=1) for severity in range(1, 6)]
     damage = [np.abs(one.astype(int) - image).mean() for one in changed]
     assert np.array_equal(changed[2], corrupt(image, name, 3, seed=1))
-    assert changed[0].shape == image.shape and 0 < damage[1] and damage[0] < damage[4]
+    assert changed[0].shape == image.shape and damage[1] > 0 and damage[0] < damage[4]
 
 
 def test_glass_blur_equals_the_pixel_by_pixel_sweep():

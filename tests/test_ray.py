@@ -35,7 +35,9 @@ def serial(scenarios, tmp_path_factory):
 
 
 def outputs(folder):
-    return {path.name: tiny.outputs(path) for path in folder.iterdir() if path.is_dir()}
+    return {
+        path.name: tiny.outputs(path) for path in folder.iterdir() if (path / "private").is_dir()
+    }
 
 
 class Command:

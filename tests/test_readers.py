@@ -5,6 +5,7 @@ from PIL import Image
 from fedcss import InputError
 from fedcss.data.edd2020 import EDD2020
 from fedcss.data.ham10000 import HAM10000
+from fedcss.data.inspection import inspect
 from fedcss.data.view import Example, View
 
 TABLE = """\
@@ -67,8 +68,8 @@ def test_edd2020_names_a_stray_mask_and_a_frame_without_one(edd):
 def test_a_mask_of_another_size_and_a_broken_image_are_named(edd):
     first, second = edd.catalogue("segmentation")
     Image.new("L", (8, 8)).save(first.files[1])
-    with pytest.raises(InputError, match=r"AJ0019_BE.tif: the mask measures \(8, 8\)"):
-        edd.masks(first)
+    with pytest.raises(InputError, match=r"AJ0019_BE.tif: the mask measures 8 x 8"):
+        inspect(edd, "segmentation", first)
     (edd.root / "originalImages/EDD2020_AJ0020.jpg").write_text("not a picture")
     with pytest.raises(InputError, match=r"AJ0020.jpg: not a readable image"):
         edd.image(second)
@@ -108,10 +109,3 @@ def test_ham10000_reads_its_table_as_spreadsheets_save_it(tmp_path, table):
 def test_ham10000_names_the_file_and_the_cause(tmp_path, table, encoding, message):
     with pytest.raises(InputError, match=f"HAM10000_metadata: {message}"):
         ham(tmp_path, table, encoding=encoding)
-
-
-def test_a_16_bit_image_is_refused_rather_than_clipped(edd):
-    item = edd.catalogue("segmentation")[0]
-    Image.fromarray(np.full((32, 32), 4000, np.uint16)).save(item.files[0], "PNG")
-    with pytest.raises(InputError, match=r"AJ0019.jpg: .*more than 8 bits"):
-        edd.image(item)

@@ -1,4 +1,4 @@
-"""Pages, tables and plots, with names that would be markup anywhere if they were not kept as text."""
+"""Pages, tables and plots, with names that would be markup if they were not kept as text."""
 
 import csv
 import shutil
@@ -61,12 +61,12 @@ class Parsed(HTMLParser):
         self.texts.add(text)
 
 
-@pytest.mark.xdist_group("reports")
 class TestABatch:
     @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
     def test_in_a_browser_names_stay_text_and_every_plot_loads(self, batch, tmp_path):
         page = (batch[0].path / "report.html").read_text("utf-8")
-        probe = "<script>onload = () => document.body.append(`loaded ${[...document.images].map(i => i.naturalWidth > 0)}`)</script>"
+        loaded = "`loaded ${[...document.images].map(i => i.naturalWidth > 0)}`"
+        probe = f"<script>onload = () => document.body.append({loaded})</script>"
         (tmp_path / "page.html").write_text(
             page.replace("default-src 'none'", "default-src 'unsafe-inline'") + probe, "utf-8"
         )

@@ -7,12 +7,12 @@ import tiny
 from tiny import CLASSIFICATION, SEGMENTATION
 
 import fedcss
-from fedcss.experiment.drafts import drafts
+from fedcss.experiment.drafts import drafts, extended_document
 from fedcss.experiment.lookup import shipped_scenarios
-from fedcss.experiment.planning import sites_of
 from fedcss.experiment.validation import validate
-from fedcss.scenario.document import read_document
-from fedcss.scenario.timeline import timeline_problems
+from fedcss.scenario.population import list_sites
+from fedcss.scenario.schema import Population
+from fedcss.scenario.timeline import build_steps, timeline_problems
 
 EVERYTHING_WRONG = """\
 task: segmentation
@@ -55,7 +55,7 @@ def test_a_bad_scenario_exits_2_with_all_its_errors_before_anything_is_written(t
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ({"strategy.name": "gmm"}, "strategy.name: unknown strategy 'gmm'; choose from finetune"),
+        ({"strategy.name": "gmm"}, "strategy.name: unknown strategy 'gmm'; choose from acs"),
         ({"strategy.name": "mob", "sites.east.arrivals": []}, "needs at least one arrival"),
         ({"strategy": None}, "strategy: expected keys and values"),
         ({"data.format": "ham10000"}, "data.format: unknown data format 'ham10000'"),
@@ -136,13 +136,55 @@ def test_two_different_runs_cannot_share_a_name(tmp_path):
 
 @pytest.mark.parametrize(("name", "path"), shipped_scenarios().items())
 def test_a_shipped_scenario_is_valid(name, path, monkeypatch):
+    """Without its data, and for one seed of a sweep."""
     monkeypatch.setenv("FEDCSS_DATA", "/data")
-    (draft,) = drafts(name, read_document(path), path.parent, {})
-    scenario, problems = validate(draft)
-    assert (scenario.name, problems) == (name, [])
-    known = scenario.data.class_names(scenario.task)
-    assert not list(timeline_problems(sites_of(scenario), scenario.task, known))
-    scenario.strategy.check(scenario)
+    document = extended_document(path)
+    assert document["description"]
+    document["sweep"] = {
+        k: v[:1] if "seed" in k else v for k, v in document.get("sweep", {}).items()
+    }
+    for draft in drafts(name, document, path.parent, {}):
+        scenario, problems = validate(draft)
+        assert (scenario.name.partition("+")[0], problems) == (name, [])
+        known, sites = (
+            scenario.data.class_names(scenario.task) or list(map(str, range(40))),
+            scenario.sites,
+        )
+        sites = list_sites(sites, known, 0) if isinstance(sites, Population) else sites
+        assert not list(timeline_problems(sites, scenario.task, known))
+        assert not list(scenario.strategy.conflicts(scenario, build_steps(sites, scenario.task)))
+        if not scenario.model.file:
+            scenario.strategy.check(scenario)
+
+
+def test_a_scenario_extends_another_and_sweeps_named_cases(tmp_path):
+    tiny.write(tmp_path, SEGMENTATION)
+    (path := tmp_path / "child.yaml").write_text(
+        "extends: scenario-under-test.yaml\ntraining.rounds: 7\n"
+        "sweep: {endocss: {without: {strategy.replay: null, strategy.loss: ce}, with: {}}}"
+    )
+    off, on = (plan.scenario for plan in fedcss.check(path))
+    assert (off.name, off.strategy.replay, off.strategy.loss) == (
+        "child+endocss=without",
+        None,
+        "ce",
+    )
+    assert (on.training.rounds, on.training.updates, on.strategy.loss) == (7, 2, "san_ce")
+    assert fedcss.load_scenario(path, {"endocss": "with"}) == on
+    path.write_text("extends: child.yaml")
+    with pytest.raises(fedcss.InputError, match="in a circle"):
+        fedcss.check(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "limit"),
+    [("a: " + "[" * 40 + "]" * 40, "32 levels"), ("#" * 4_000_001, "at most 4,000,000 bytes")],
+    ids=["nesting", "size"],
+)
+def test_a_scenario_beyond_a_limit_is_refused(tmp_path, text, limit):
+    (tmp_path / "s.yaml").write_text(text)
+    with pytest.raises(fedcss.InputError, match=limit):
+        fedcss.check(tmp_path / "s.yaml")
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["list"], ["check", "demo-endoscopy"]])

@@ -68,7 +68,7 @@ class Case:
         return load_arrays(own if own.is_file() else self.folder.model)
 
     def uploads(self, when: str) -> Iterator[Sent]:
-        """Of the round `when` in each step: `0`, or `last`. A secure sum is all its sites' at once."""
+        """Of the round `when` in each step, `0` or `last`. A secure sum is from all sites."""
         senders = {str(seat): (site,) for seat, site in enumerate(self.holdings)}
         for step in self.steps:
             for sender, sites in (senders | {SUM: tuple(self.holdings)}).items():

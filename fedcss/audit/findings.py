@@ -46,7 +46,7 @@ class Auditor:
         return found | {"ceiling": self._ceiling(observer, unit)}
 
     def _ceiling(self, observer: Observer, unit: rates.Unit) -> dict[str, float] | None:
-        """The true-positive rates that no test can pass, if the claim covers this observer and unit."""
+        """The rates that no test can pass, if the claim covers this observer and unit."""
         claim = self.claim
         if (
             not claim

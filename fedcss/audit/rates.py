@@ -82,7 +82,7 @@ def findings(verdicts: Sequence[Verdict], unit: Unit, delta: float) -> dict[str,
 
 
 def by_unit(verdicts: Iterable[Verdict], unit: Unit) -> tuple[Scores, Scores]:
-    """One score for each group, so that they are independent: its mean, or one image's at random."""
+    """One score a group, so that they are independent: its mean, or one image's at random."""
     sides: tuple[list[float], list[float]] = [], []
     for alike in _sorted_by(verdicts, lambda verdict: verdict.item.group).values():
         if unit == "image":

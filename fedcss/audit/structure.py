@@ -30,7 +30,7 @@ def exposures(case: Case, releases: Sequence[Release], features: Features | None
 
 
 def thin_numbers(summary: Arrays, features: Tensor) -> Tensor:
-    """Marks each released mean or component that is not blank, and yet has too few images under it."""
+    """Marks each mean or component that is not blank, and yet has too few images under it."""
     if "sums" in summary:
         return (summary["sums"] != 0) & (features.count_nonzero(0) < FEWEST_IMAGES)
     if "means" not in summary:

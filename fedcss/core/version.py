@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fedcss.core.seeds import digest, file_digest
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 
 
 @cache

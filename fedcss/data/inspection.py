@@ -28,7 +28,7 @@ def inspect(source: Source, task: Task, item: Item) -> Shown:
 
 
 def respelt(items: Sequence[Item], wanted: Iterable[str]) -> tuple[list[Item], list[str]]:
-    """Spell each class in one way: as wanted, or else as it is most often. Also says what changed."""
+    """Spell each class in one way, as wanted or else as most often, and say what changed."""
     counts = Counter(name for item in items for name in item.classes)
     spellings = {
         fold(name): name for name in (*sorted(counts, key=lambda n: (counts[n], n)), *wanted)

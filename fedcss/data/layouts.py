@@ -81,7 +81,7 @@ def _folders(folder: Path) -> Layout:
         MASK_FOLDER.fullmatch(fold(name).removesuffix("s")) for parts in levels for name in parts
     ):
         raise InputError(
-            f"{folder}: has masks, but not as one folder beside one of images; list them in a manifest"
+            f"{folder}: has masks, but not as one folder beside one of images; write a manifest"
         )
     return "classification", {"format": "folders", "root": folder, "levels": _levels(levels)}
 
@@ -128,6 +128,6 @@ def _codes(masks: Sequence[Path]) -> dict[str, int | str]:
         return {"lesion": next(iter(codes), 255)}
     if len(codes) > MOST_CODES or len(set(map(type, codes))) > 1:
         raise InputError(
-            f"{masks[0].parent}: the masks hold {len(codes)} values or colours, which are not classes alike"
+            f"{masks[0].parent}: the masks hold {len(codes)} values or colours, too many or mixed"
         )
     return {f"class {code}": code for code in sorted(codes)}

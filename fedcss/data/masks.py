@@ -103,7 +103,7 @@ def _colours(image: Image.Image, path: str) -> Values:
 
 
 def _values(image: Image.Image, path: str, known: set[int]) -> Values:
-    """A palette of greys may have been reordered by an optimiser, so known greys outrank indices."""
+    """An optimiser may have reordered a palette of greys, so known greys outrank indices."""
     colours = _colours(image, path)
     spread = (colours.max(2) - colours.min(2)).max()
     if image.mode != "P":

@@ -1,4 +1,4 @@
-"""The server's messages within one stage: out through the gate, back through it, and into the journal."""
+"""The server's messages in one stage: out and back through the gate, and into the journal."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -18,9 +18,10 @@ from fedcss.core.seeds import derive_seed
 from fedcss.engine import secure
 from fedcss.engine.courier import Courier, Upload
 from fedcss.engine.gate import Gate
+from fedcss.engine.ledger import secret_in
 from fedcss.engine.messages import Transport
 from fedcss.engine.plan import Plan, privacy_terms, strategy_of
-from fedcss.privacy.noise import Mechanism, noisy_mean, secret_in
+from fedcss.privacy.noise import Mechanism, noisy_mean
 from fedcss.scenario.timeline import Step
 from fedcss.store.arrays import load_arrays, save_arrays
 from fedcss.store.files import atomic

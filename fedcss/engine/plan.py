@@ -11,7 +11,7 @@ from fedcss.data.partition import Holdings
 from fedcss.data.source import Item, Source, combine, readable_digest, source_of
 from fedcss.data.view import Example, View, training_view
 from fedcss.method.protocol import Strategy
-from fedcss.privacy.ledger import Terms
+from fedcss.privacy.accounting import Terms
 from fedcss.privacy.min_count import releasable
 from fedcss.scenario.schema import Scenario, Site
 from fedcss.scenario.settings import Settings

@@ -47,7 +47,7 @@ def hold_back(
     made: Payload | None,
     released: Payload | None,
 ) -> Payload | None:
-    """At a site: keep an upload for the sum, and answer with names and shapes that reveal no data."""
+    """At a site: keep an upload for the sum, and answer with nothing but names and shapes."""
     terms, layout = released.arrays if released else {}, made.arrays if made else {}
     if made and made.kind == WEIGHTS.name:
         assert isinstance(settings.aggregation, FedAvg)

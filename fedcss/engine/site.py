@@ -14,13 +14,13 @@ from fedcss.data.source import Source
 from fedcss.data.view import View, scoring_view, training_view
 from fedcss.engine import secure
 from fedcss.engine.gate import CONFUSIONS, Gate
+from fedcss.engine.ledger import Ledger, secret_in
 from fedcss.engine.messages import Reply, Request
 from fedcss.engine.plan import privacy_terms, strategy_of
 from fedcss.engine.scoring import Scorer
 from fedcss.learning.device import within
 from fedcss.method.protocol import Strategy, Turn
-from fedcss.privacy.ledger import Ledger
-from fedcss.privacy.noise import Mechanism, secret_in
+from fedcss.privacy.noise import Mechanism
 from fedcss.scenario.settings import Settings
 from fedcss.scenario.timeline import Step
 from fedcss.store.arrays import load_arrays, save_arrays

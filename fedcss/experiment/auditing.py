@@ -33,7 +33,7 @@ def audit_run(
     *,
     perceptual: bool,
 ) -> dict[str, Any]:
-    """Without a backend no reference run is trained. Other observers' and units' results are kept."""
+    """Without a backend no reference run is trained. Earlier observers and units are kept."""
     plan, remarks = run.plan(), list[str]()
     case, observers = _case(plan, run.folder), observers or OBSERVERS
     if not case.recorded and case.strategy.sends(plan.scenario):

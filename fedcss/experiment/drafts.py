@@ -27,7 +27,7 @@ PICKED = (
     ("strategy", "name", "strategy", "finetune"),
     ("aggregation", "name", "aggregator", "fedavg"),
 )
-"""Each group of keys whose class one of them picks: that key, the family, and its plainest member."""
+"""Each group of keys in which one picks a method: that key, the family, its plainest member."""
 
 
 @dataclass(frozen=True)

@@ -145,4 +145,5 @@ def _copies_among_sources(
         )
         raise invalid([(("sites",), f"{files} are the same image; remove one") for files in listed])
     if across:
-        yield f"images that several sites have copies of: {len(across)}, such as {across[0][0].files[0]}"
+        example = across[0][0].files[0]
+        yield f"images that several sites have copies of: {len(across)}, such as {example}"

@@ -1,4 +1,4 @@
-"""`fedcss export`: a folder to hand to others, with no image, generator, identifier or local path."""
+"""`fedcss export`: a folder for others, with no image, generator, identifier or local path."""
 
 import re
 import shutil
@@ -37,11 +37,15 @@ score or count of a class with fewer than {min_count} groups at a site.
 
 {protections}
 """
-WEIGHTS = "Its weights were trained on patients' images. Someone who has an image can test whether it was used."
-STATISTICS = (
-    "It holds statistics of each class's features, with their counts. Someone who has an image can test "
-    "whether it was used, above all in a small class or where products of features are included."
+WEIGHTS = (
+    "Its weights were trained on patients' images. "
+    "Someone who has an image can test whether it was used."
 )
+STATISTICS = (
+    "It holds statistics of each class's features, with their counts. Someone who has an image can "
+    "test whether it was used, above all in a small class or where it has products of features."
+)
+TELLING_KEYS = {"select", "root", "manifest", "masks", "embeddings", "file", "backbone"}
 
 
 def export(run: StoredRun, out: Path, *, onnx: bool) -> Path:
@@ -130,5 +134,13 @@ def _scrubbed(value: Any, key: str = "") -> Any:
 
 def _without_private_values(name: str) -> str:
     """An override of a path or a selection is spelt out in a run's name."""
-    telling = r"\+[^+=]*(sites|select|root|manifest|images|masks|embeddings|file|backbone|data)=[^+]*|\+[^+=]*select\.[^+]*|\+strategy=[^+]*\.py"
-    return re.sub(telling, "", name)
+    stem, *changes = name.split("+")
+
+    def harmless(change: str) -> bool:
+        key, _, value = change.partition("=")
+        words = {*key.split("."), *re.split("[,-]", value)}
+        return bool(value) and not (
+            words & TELLING_KEYS or value.startswith("-") or value.endswith(".py")
+        )
+
+    return "+".join([stem, *filter(harmless, changes)])

@@ -62,7 +62,7 @@ def make_job(plan: Plan, out: Path, *, local: bool) -> Job:
 
 
 def stored_scenario(folder: RunFolder, *, trust: bool = False) -> Scenario | None:
-    """A folder without `private/` came from elsewhere, so a Python file that it names is not run."""
+    """A folder without `private/` came from elsewhere, so its Python file is not run."""
     if not folder.scenario.is_file():
         return None
     trusted = trust or folder.private.is_dir()

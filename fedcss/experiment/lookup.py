@@ -58,7 +58,7 @@ GENERATORS: dict[str, type[Options]] = {
 
 @cache
 def strategies() -> list[tuple[str, type[Strategy]]]:
-    """Each strategy in `strategies/` under the name of its file, and then those of other packages."""
+    """Those in `strategies/`, under the names of their files, and then other packages'."""
     found = [
         (entry.name, member)
         for entry in pkgutil.iter_modules(fedcss.strategies.__path__)

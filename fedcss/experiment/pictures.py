@@ -30,7 +30,7 @@ def palette(classes: int) -> Bytes:
 
 
 def write_overlays(plan: Plan, out: Path) -> list[Path]:
-    """For each site a sheet of training images of every class, with their labels as fedcss reads them."""
+    """For each site a sheet of training images of every class, with their labels as read."""
     classes, paths = plan.steps[-1].classes, []
     for seat, (site, held) in enumerate(plan.holdings.items()):
         everything = View(
@@ -46,7 +46,7 @@ def write_overlays(plan: Plan, out: Path) -> list[Path]:
 
 
 def write_run_pictures(run: "StoredRun") -> Path:
-    """For each site: truth beside prediction on some test images, and its replay with its labels."""
+    """For each site: truth beside prediction on some test images, and its labelled replay."""
     import torch
 
     from fedcss.engine.scoring import top_classes

@@ -94,12 +94,12 @@ class Planner:
         except ValidationError as error:
             known, unread = source_of(scenario).class_names(scenario.task), problems_of(error)
         sites = _sites(scenario, known)
-        problems += [*timeline_problems(sites, scenario.task, known or None), *unread]
+        problems += timeline_problems(sites, scenario.task, known or None)
         if not any(site.arrivals for site in sites.values()):
-            problems += [] if problems else [(("sites", "classes"), "list the classes here")]
+            problems += unread or [(("sites",), "no class is known; list them")] * (not problems)
             return None
         plan = make_plan(scenario, sites, {})
-        problems += conflicts(plan, self.where)
+        problems += [*conflicts(plan, self.where), *unread]
         if deployed or unread:
             return None if problems else plan
         try:

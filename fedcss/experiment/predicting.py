@@ -73,7 +73,7 @@ def _write_probabilities(
 def _write_masks(
     run: StoredRun, items: Sequence[Item], names: Sequence[str], scores: Iterator[Tensor], out: Path
 ) -> None:
-    """Palette PNGs of each image's own size. The table comes first, as it says which files are ours."""
+    """Palette PNGs of each image's size. The table is first, as it says which files are ours."""
     classes = run.summary["classes"]
     write_csv(
         out / TABLE,

@@ -25,13 +25,15 @@ task: {task}
 data:
 {data}
   image_size: 224
-  split: {{test: 0.2, validation: 0.1, seed: 0}}   # by group: give each patient one, or scores will flatter
+  # The split is by group. Give each patient's images one group, or the scores will flatter.
+  split: {{test: 0.2, validation: 0.1, seed: 0}}
 
 # Who holds which images, and at which step each class arrives there.
 sites:
 {sites}
 
-model: {{backbone: vit_small_patch14_dinov2.lvd142m, layers: {layers}}}   # downloaded once; or a weights file
+# The backbone is downloaded once. Without a network, name a weights file and its architecture.
+model: {{backbone: vit_small_patch14_dinov2.lvd142m, layers: {layers}}}
 {strategy}
 privacy:
   min_count: 10   # statistics of a class with fewer groups at a site are withheld
@@ -41,9 +43,9 @@ privacy:
 #   data.split.seed: [0, 1, 2]
 """
 STRATEGIES = {
-    "classification": "strategy: {name: gmm}   # lda is more accurate, and reveals more; see `fedcss list`",
-    "segmentation": "strategy: {name: ridge}   # minutes on a CPU. For SinGAN replay and shared weights, on a GPU:\n"
-    "# strategy: {name: sure, replay: {generator: singan}, loss: san_ce}",
+    "classification": "strategy: {name: gmm}   # lda is more accurate, and reveals more",
+    "segmentation": "strategy: {name: ridge}   # minutes on a CPU\n"
+    "# strategy: {name: sure, replay: {generator: singan}, loss: san_ce}   # on a GPU",
 }
 ADVICE = {
     "classes": "rename these as you like; where masks overlap, the later class wins",

@@ -38,7 +38,7 @@ class StoredRun:
         name = read_document(self.folder.scenario).get("strategy", {}).get("name", "")
         if name.endswith(".py") and not self.trust:
             raise InputError(
-                f"{self.folder.path}: its strategy is the program {name}; read it, and pass --trust-code"
+                f"{self.folder.path}: this would run {name}; read it, and pass --trust-code"
             )
         raise InputError(f"{self.folder.scenario}: not valid here; `fedcss check` on it says why")
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 from importlib.metadata import version
@@ -57,9 +57,11 @@ def _precision(device_type: str) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def autocast() -> AbstractContextManager[object]:
+@contextmanager
+def autocast() -> Iterator[None]:
     half = precision() == torch.bfloat16
-    return torch.autocast(device().type, torch.bfloat16) if half else nullcontext()
+    with torch.autocast(device().type, torch.bfloat16) if half else nullcontext():
+        yield
 
 
 def arithmetic() -> dict[str, str | int]:

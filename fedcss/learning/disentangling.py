@@ -1,4 +1,4 @@
-"""ACS's first stage: keep the domain out of the content, by redrawing images from content and style."""
+"""ACS's first stage: keep the domain out of the content, by redrawing each image from it."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -21,7 +21,7 @@ def tint(images: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class Disentangler(nn.Module):
-    """A style encoder, a generator and two critics. They can redraw a site's images, and stay there."""
+    """A style encoder, a generator and two critics. They redraw images, and so stay at home."""
 
     def __init__(self, content_channels: int, random: torch.Generator) -> None:
         super().__init__()

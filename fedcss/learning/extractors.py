@@ -50,7 +50,7 @@ class Extractor(nn.Module):
 
 
 class PatchExtractor(Extractor):
-    """Each patch's tokens joined with the image's own vector, as (images, rows, columns, features)."""
+    """Each patch's tokens with the image's own vector: (images, rows, columns, features)."""
 
     stored_as = torch.float16
 

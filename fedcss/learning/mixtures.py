@@ -11,6 +11,7 @@ from fedcss.core.payloads import Arrays
 
 BLOCK_VALUES = {"cpu": 2**17, "cuda": 2**26}
 """Values that are worked on together: on a CPU, few enough to stay in cache between iterations."""
+BINS = 128
 
 
 class Mixtures(NamedTuple):
@@ -19,6 +20,16 @@ class Mixtures(NamedTuple):
     means: Tensor
     stds: Tensor
     weights: Tensor
+
+
+class _Fit(NamedTuple):
+    mixtures: Mixtures
+    single: Mixtures
+    """One Gaussian for each feature."""
+    images: Tensor
+    """(components, features): how many each explains."""
+    non_zero: Tensor
+    """Those of them that are not zero."""
 
 
 def fit_mixtures(
@@ -35,52 +46,7 @@ def fit_mixtures(
     The components start spread over the mean ± 0.7 standard deviations. `floor` is added to every
     variance. Unless `learn_weights` is set, the weights are held equal throughout.
     """
-    centre = features.mean(0)
-    spread = (features.var(0, correction=0) + floor).sqrt()
-    ones = torch.ones(components)
-    start = torch.stack([_offsets(components), ones, ones / components])
-    fitted = []
-    for block in _blocks(features):
-        standard = ((features[:, block] - centre[block]) / spread[block]).T
-        floors = floor / spread[block, None].square()
-        state = start.to(features).repeat(len(standard), 1, 1)
-        fitted.append(_em(standard, state, floors, learn_weights, iterations, tolerance))
-    means, variances, weights = torch.cat(fitted).permute(1, 2, 0)
-    return Mixtures(centre + means * spread, variances.sqrt() * spread, weights)
-
-
-def _em(
-    values: Tensor,
-    state: Tensor,
-    floors: Tensor,
-    learn_weights: bool,
-    iterations: int,
-    tolerance: float,
-) -> Tensor:
-    """`state` is (features, [mean, variance, weight], components). A settled feature drops out."""
-    powers = torch.stack([torch.ones_like(values), values, values.square()], dim=1)
-    active = torch.arange(len(values), device=values.device)
-    previous = torch.full_like(values[:, 0], -math.inf)
-    for _ in range(iterations):
-        mean, variance, weight = state[active].unbind(1)
-        constant = weight.log() - 0.5 * (variance.log() + mean.square() / variance)
-        joint = torch.stack([constant, mean / variance, -0.5 / variance], dim=2) @ powers
-        peak = joint.amax(1, keepdim=True)
-        density = joint.sub_(peak).clamp_min_(-80).exp_()
-        total = density.sum(1, keepdim=True)
-        mass, first, second = (density.div_(total) @ powers.mT).unbind(2)
-        mean = first / mass
-        variance = (second / mass - mean.square()).clamp_min(0) + floors[active]
-        weight = mass / values.shape[1] if learn_weights else weight
-        state[active] = torch.stack([mean, variance, weight], dim=1)
-        likelihood = total.log_().add_(peak).mean((1, 2))
-        moving = (likelihood - previous).abs() >= tolerance
-        previous = likelihood
-        if not moving.all():
-            active, powers, previous = active[moving], powers[moving], previous[moving]
-        if not len(active):
-            break
-    return state
+    return _fit(features, components, floor, learn_weights, iterations, tolerance).mixtures
 
 
 def fit_releasable_mixtures(
@@ -92,21 +58,114 @@ def fit_releasable_mixtures(
     the feature gets one Gaussian for all. If it explains mostly zeros, and too few other values
     to hide them, it is blanked.
     """
-    features = features * (features.count_nonzero(0) >= support)
-    fitted = fit_mixtures(features, components, floor, learn_weights=learn_weights)
-    variance, mean = torch.var_mean(features, 0, correction=0)
-    images, non_zero = supports(features, fitted)
-    merged = (images < support).any(0) & (components > 1)
-    blank = non_zero < support
-    means = torch.where(merged, mean, torch.where(blank, 0, fitted.means))
-    stds = torch.where(
-        merged, (variance + floor).sqrt(), torch.where(blank, math.sqrt(floor), fitted.stds)
+    fitted, single, images, non_zero = _fit(features, components, floor, learn_weights)
+    rare = non_zero.sum(0).round() < support
+    merged = ((images < support).any(0) & (components > 1)) | rare
+    blank = rare | ((non_zero < support - 1e-3) & ~merged)
+    chosen = Mixtures(*(torch.where(merged, *pair) for pair in zip(single, fitted, strict=True)))
+    return Mixtures(
+        chosen.means.masked_fill(blank, 0),
+        chosen.stds.masked_fill(blank, math.sqrt(floor)),
+        chosen.weights.masked_fill(merged, 1 / components),
     )
-    return Mixtures(means, stds, torch.where(merged, 1 / components, fitted.weights))
+
+
+def _fit(
+    features: Tensor,
+    components: int,
+    floor: float,
+    learn_weights: bool,
+    iterations: int = 100,
+    tolerance: float = 1e-3,
+) -> _Fit:
+    """Works on standardised values, a block of features at a time."""
+    low = features.amin(0)
+    span = (features.amax(0) - low).clamp_min(math.sqrt(floor))
+    counts, first, second, non_zero = _gather(features, low, span)
+    centre = first.sum(0) / len(features)
+    second += centre * (centre * counts - 2 * first)
+    first -= centre * counts
+    spread = (second.sum(0).clamp_min(0) / len(features) + floor / span.square()).sqrt()
+    sums = torch.stack(
+        [one.T for one in (counts, first / spread, second / spread.square(), non_zero)], 1
+    )
+    centre, spread = low + centre * span, spread * span
+    ones = torch.ones(components)
+    start = torch.stack([_offsets(components), ones, ones / components, ones, ones]).to(features)
+    state = start.repeat(len(sums), 1, 1)
+    for block in _blocks(counts):
+        floors = floor / spread[block, None].square()
+        _em(sums[block], state[block], floors, learn_weights, iterations, tolerance)
+    means, variances, weights, images, non_zero = state.permute(1, 2, 0)
+    fitted = Mixtures(centre + means * spread, variances.sqrt() * spread, weights)
+    return _Fit(fitted, Mixtures(centre[None], spread[None], weights), images, non_zero)
+
+
+def _gather(features: Tensor, low: Tensor, span: Tensor) -> Tensor:
+    """([count, sum, sum of squares, non-zeros], points, features), of values scaled to 0..1.
+
+    A point is one image or, if there are many, one of evenly spaced bins. The lowest value, which
+    for a rectified feature is zero, has a bin to itself.
+    """
+    if len(features) <= 2 * BINS:
+        values = (features - low) / span
+        return torch.stack([torch.ones_like(values), values, values.square(), features.ne(0)])
+    sums = features.new_zeros(4, features.shape[1], BINS)
+    for block in _blocks(features):
+        columns = features[:, block].T.contiguous()
+        values = (columns - low[block, None]).div_(span[block, None])
+        bins = (values * (BINS - 1)).ceil_().long()
+        terms = (
+            values.new_ones(()).expand_as(values),
+            values,
+            values.square(),
+            columns.sign_().abs_(),
+        )
+        for total, term in zip(sums[:, block], terms, strict=True):
+            total.scatter_add_(1, bins, term)
+    return sums.mT
+
+
+def _em(
+    sums: Tensor,
+    state: Tensor,
+    floors: Tensor,
+    learn_weights: bool,
+    iterations: int,
+    tolerance: float,
+) -> None:
+    """`state` is (features, [mean, variance, weight, images, non-zeros], components).
+
+    The images of a point share their responsibilities. A feature that has settled drops out.
+    """
+    images, powers = sums[0, 0].sum(), sums[:, :3] / sums[:, :1].clamp_min(1)
+    active = torch.arange(len(sums), device=sums.device)
+    previous = torch.full_like(sums[:, 0, 0], -math.inf)
+    for _ in range(iterations):
+        mean, variance, weight = state[active, :3].unbind(1)
+        constant = weight.log() - 0.5 * (variance.log() + mean.square() / variance)
+        joint = torch.stack([constant, mean / variance, -0.5 / variance], dim=2) @ powers
+        peak = joint.amax(1, keepdim=True)
+        density = joint.sub_(peak).clamp_min_(-60).exp_()
+        total = density.sum(1, keepdim=True)
+        mass, first, second, non_zero = (density.div_(total) @ sums.mT).unbind(2)
+        mean = first / mass
+        variance = (second / mass - mean.square()).clamp_min(0) + floors[active]
+        weight = mass / images if learn_weights else weight
+        state[active] = torch.stack([mean, variance, weight, mass, non_zero], dim=1)
+        likelihood = total.log_().add_(peak).mul_(sums[:, :1]).sum((1, 2)) / images
+        moving = ((likelihood - previous).abs() >= tolerance).nonzero()[:, 0]
+        previous = likelihood
+        if not len(moving):
+            break
+        if len(moving) < len(active):
+            active, powers, sums, previous = (
+                a.index_select(0, moving) for a in (active, powers, sums, previous)
+            )
 
 
 def supports(features: Tensor, mixtures: Mixtures) -> tuple[Tensor, Tensor]:
-    """(components, features): the images that each explains, and those of them that are not zero."""
+    """(components, features): the images that each explains, and the non-zero ones."""
     images, non_zero = [], []
     for values, responsibility in _responsibilities(features, mixtures):
         images.append(responsibility.sum(0))
@@ -154,7 +213,7 @@ def pool_mixtures(
 
 
 def pooled_gaussians(classes: Sequence[Arrays], floor: float) -> list[Mixtures]:
-    """From noisy `counts`, `sums` and `squares`. The classes share the spread that they show best."""
+    """From noisy `counts`, `sums` and `squares`. The classes share one pooled spread."""
     counts = torch.cat([one["counts"] for one in classes]).clamp_min(1)[:, None]
     means, squares = (
         torch.stack([one[f] for one in classes]) / counts for f in ("sums", "squares")

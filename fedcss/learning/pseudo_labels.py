@@ -70,7 +70,7 @@ def relabel_background(
 def sure_labels(
     labels: Tensor, teacher_logits: Tensor, confidence: float, labelled: Tensor
 ) -> Tensor:
-    """The background takes each old lesion that the teacher is sure of, and loses those it suspects."""
+    """The background takes the old lesions that the teacher is sure of; suspects are ignored."""
     probability, guess = teacher_logits.softmax(1).max(1)
     guess = guess * ~labelled.gather(1, guess.flatten(1)).view_as(guess)
     return labels.where(

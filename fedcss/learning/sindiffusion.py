@@ -1,4 +1,4 @@
-"""SinDiffusion (Wang et al., 2022): a diffusion model of one picture, too shallow to see it whole."""
+"""SinDiffusion (Wang et al., 2022): a diffusion model of one picture, with a narrow view."""
 
 from itertools import pairwise
 

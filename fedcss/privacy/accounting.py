@@ -1,13 +1,37 @@
-"""What the Gaussian mechanism costs: exactly without sampling, and by Opacus's accountants with it."""
+"""What the Gaussian mechanism costs: exactly, or with sampling by Opacus's accountants."""
 
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from statistics import NormalDist
 
+from fedcss.scenario.settings import DifferentialPrivacy
+
 PRV_LIMIT = 30
 """Above this epsilon the PRV accountant runs out of range, and the looser RDP bound stands."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What every release of a run has in common. None of it depends on the data."""
+
+    dp: DifferentialPrivacy
+    sample_rate: float
+    most_releases: int
+    """That one unit can be behind, in the whole run."""
+
+    @property
+    def noise_multiplier(self) -> float:
+        dp = self.dp
+        return dp.noise_multiplier or noise_for(
+            dp.epsilon, self.sample_rate, self.most_releases, dp.delta
+        )
+
+    def epsilon(self, releases: int) -> float:
+        releases = min(releases, self.most_releases)
+        return epsilon_spent(self.noise_multiplier, self.sample_rate, releases, self.dp.delta)
 
 
 def gaussian_delta(epsilon: float, noise_multiplier: float) -> float:

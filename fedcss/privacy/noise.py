@@ -1,11 +1,9 @@
-"""The Gaussian mechanism. Its noise comes from a key that stays in `private/`, not from the seed."""
+"""The Gaussian mechanism. Its noise comes from a key in `private/`, never from the seed."""
 
 import hashlib
 import math
-import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,7 +12,6 @@ from torch import Tensor
 from fedcss.core.payloads import Arrays, Kind
 from fedcss.core.seeds import digest
 from fedcss.scenario.settings import DifferentialPrivacy
-from fedcss.store.files import write_text
 
 
 @dataclass(frozen=True)
@@ -29,20 +26,12 @@ class Mechanism:
         return np.random.default_rng(int.from_bytes(hashed.digest()))
 
 
-def secret_in(folder: Path, *context: object) -> str:
-    """Other data, as `context`, get other noise: the same noise twice would cancel out."""
-    path = folder / "noise.key"
-    if not path.is_file():
-        write_text(path, secrets.token_hex(32))
-    return path.read_text("ascii") + digest(*context)
-
-
 def noisy(array: Tensor, std: float, random: np.random.Generator) -> Tensor:
     return array + torch.from_numpy(np.asarray(random.normal(0, std, tuple(array.shape)))).to(array)
 
 
 def noise_std(kind: Kind, field: str, noise_multiplier: float) -> float:
-    """All the fields of a message are one release, whose sensitivity is the norm of their scales."""
+    """A message's fields are one release, whose sensitivity is the norm of their scales."""
     return noise_multiplier * math.hypot(*kind.scales.values()) / kind.scales[field]
 
 

@@ -34,7 +34,7 @@ def audit_section(result: Result) -> Section:
     if not (audit := result.audit):
         return Section("Audit", ["Not audited. `fedcss audit` measures what this run leaked."])
     blocks: list[Table | Plot | str] = [
-        "Each test guesses whether an image or group was used in training. An AUC of 0.5 is chance. "
+        "Each test guesses whether someone was in the training data. An AUC of 0.5 is chance. "
         "Intervals are 95%, a dash marks a rate that the sample is too small for, and a test that "
         "fails shows only that this test fails.",
         *audit["remarks"],
@@ -95,7 +95,8 @@ def exposures_text(found: Finding) -> str:
     counts = found["exposures"]
     text = f"It can isolate {counts['isolated_statistics']} class statistics"
     if counts["fewest_groups"]:
-        text += f"; the smallest rests on {counts['fewest_groups']} groups, and {counts['under_10_groups']} on fewer than 10"
+        fewest, small = counts["fewest_groups"], counts["under_10_groups"]
+        text += f"; the smallest rests on {fewest} groups, and {small} on fewer than 10"
     if "means_and_components" in counts:
         thin, numbers = counts["on_one_or_two_images"], counts["means_and_components"]
         text += f". Of their {numbers:,} means and components, {thin:,} rest on one or two images"

@@ -32,8 +32,8 @@ def batch_page(title: str, series: Series) -> Page:
         for (task, data), family in families.items()
     ]
     lead = (
-        "A series is the runs that differ only in their seeds. Scores are in per cent after the last "
-        "step, and ± is a 95% interval over seeds. Choose among series by the validation column."
+        "A series is the runs that differ only in their seeds. Scores are in per cent after "
+        "the last step, and ± is a 95% interval over seeds. Choose by the validation column."
     )
     counts = {"runs": str(sum(map(len, series.values()))), "series": str(len(series))}
     return Page(title, lead, sections, counts)

@@ -11,7 +11,7 @@ TITLES = {
     "mean_class_recall": "mean class recall",
     "miou_foreground": "mIoU without background",
     "calibration_error": "calibration error",
-    "raw_calibration_error": "the same before calibration",
+    "raw_calibration_error": "uncalibrated error",
 }
 
 

@@ -1,4 +1,4 @@
-"""Writing a page: one HTML file that opens offline, and its tables and plots as files for a paper."""
+"""Writing a page: one HTML file that opens offline, and its tables and plots for a paper."""
 
 import base64
 from functools import cache

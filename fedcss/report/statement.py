@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 
 from fedcss.core.labels import SERVER
 from fedcss.report.audit_page import OBSERVERS, rate_cells, strongest
@@ -9,14 +10,21 @@ from fedcss.report.blocks import Page, Section, Table, in_units
 from fedcss.report.result import Result
 
 MEANINGS = {
-    "weights": "A network trained on the site's images. It can show whether a given image was used.",
-    "mixtures": "Means, standard deviations and counts of each class's features. They can show whether a given image was used, above all in a small class.",
-    "moments": "Counts and sums of each class's features. Sums of products over fewer images than there are features show exactly which images were used.",
+    "weights": "A network trained on the site's images. It can show whether an image was used.",
+    "mixtures": "Means, standard deviations and counts of each class's features. "
+    "They can show whether an image was used, above all in a small class.",
+    "moments": "Counts and sums of each class's features. Without noise they can show whether an "
+    "image was used, and with products in a small class they do so exactly.",
     "exemplar sums": "The summed features of the few images that the site keeps of each class.",
     "layout": "The names and sizes of what goes into a secure sum, with no content.",
-    "secure aggregation": "Keys, and an upload under a mask. The server learns only the sum over all sites.",
-    "evaluation": "Counts of right and wrong answers, and of confidence, on held-out images. They have no noise.",
+    "secure aggregation": "Keys, and an upload under a mask. The server learns only the sum.",
+    "evaluation": "Counts of answers, and of their confidence, on held-out images. No noise.",
 }
+NOT_COVERED = (
+    "It does not cover the evaluation counts and the temperature chosen from them, the audit, the "
+    "choice of settings, the scenario's list of classes, public or pretraining images, or the same "
+    "patient at a second site."
+)
 
 
 def statement_page(result: Result) -> Page:
@@ -51,36 +59,34 @@ def statement_page(result: Result) -> Page:
         Section("What protects it", list(protections(result))),
         Section("What was measured", list(_measured(result))),
     ]
-    lead = f"A simulation of {result.summary['task']} by {result.summary['strategy']}. No image, generator or replay sample left its site."
-    if result.summary["strategy"] == "joint":
-        lead = "A simulated ceiling, which pools every site's images in one place. It protects nothing."
+    strategy = Path(result.summary["strategy"]).name
+    lead = f"Simulated by {strategy}. No image, generator or replay sample left its site."
+    if strategy == "joint":
+        lead = "A simulated ceiling, which pools all images in one place. It protects nothing."
     return Page(f"Data statement: {result.name}", lead, sections)
 
 
 def protections(result: Result) -> Iterator[str]:
     settings, kinds = result.scenario["privacy"], {row["kind"] for row in result.rows("messages")}
     if claim := result.summary.get("privacy"):
-        against = (
-            "other sites and holders of the model, but not the server"
-            if claim["unit"] == "site"
-            else "every observer"
-        )
+        against = "all but the server" if claim["unit"] == "site" else "every observer"
         yield (
-            f"Differential privacy with ε = {max(claim['epsilon'].values()):.2f} and δ = {claim['delta']:g} at each site, "
-            f"for adding or removing one {claim['unit']}, over all steps and against {against}."
+            f"Differential privacy with ε = {max(claim['epsilon'].values()):.2f} and "
+            f"δ = {claim['delta']:g} at each site, for adding or removing one {claim['unit']}, "
+            f"over all steps and against {against}."
         )
-        yield (
-            "It does not cover the evaluation counts and the temperature chosen from them, the choice of settings, "
-            "the scenario's list of classes, public or pretraining images, or the same patient at a second site."
-        )
+        yield NOT_COVERED
     else:
-        yield "No noise was added, so there is no formal guarantee. The final model reveals about as much as the messages."
+        yield "No noise was added, so there is no formal guarantee, for messages or final model."
     if settings.get("secure_aggregation"):
-        yield "Secure aggregation hid each upload from the server. It hides nothing of a class that only one site has."
-    if kinds & {"mixtures", "moments", "exemplar sums", "layout"}:
-        yield f"Statistics of a class with fewer than {settings['min_count']} groups at a site were withheld. That is a heuristic."
+        yield "Secure aggregation hid each upload, but not a class that only one site has."
+    if kinds & {"mixtures", "moments", "exemplar sums"} or kinds & {"layout", "weights"} == {
+        "layout"
+    }:
+        least = settings["min_count"]
+        yield f"Statistics of fewer than {least} groups at a site were withheld, as a heuristic."
     if result.scenario["strategy"].get("replay") or "memory" in result.scenario["strategy"]:
-        yield "Sites kept replay or exemplars after their step. That amounts to keeping those patients' images there."
+        yield "Sites kept replay or exemplars, which amounts to keeping those patients' images."
 
 
 def _measured(result: Result) -> Iterator[Table | str]:
@@ -94,7 +100,7 @@ def _measured(result: Result) -> Iterator[Table | str]:
     if rows:
         yield Table(
             "measured",
-            "The strongest test of whether someone was in the training data. An AUC of 0.5 is chance",
+            "The strongest test of who was in the training data. An AUC of 0.5 is chance",
             header,
             rows,
             text=3,
@@ -108,4 +114,4 @@ def _measured(result: Result) -> Iterator[Table | str]:
 
 
 def _amount(sizes: list[int]) -> str:
-    return f"{len(sizes)}, {in_units(sum(sizes))} in all" if sizes else "none"
+    return f"{len(sizes)} ({in_units(sum(sizes))})" if sizes else "none"

@@ -72,6 +72,7 @@ class Population(Options):
     count: Annotated[int, Field(ge=1, le=10_000)]
     partition: Literal["iid", "dirichlet"] = "iid"
     alpha: PositiveFloat = 0.5
+    """The lower, the more unlike the sites of a Dirichlet partition are."""
     protocol: Annotated[str, Field(pattern=r"^[1-9]\d*-[1-9]\d*$")] | None = None
     """`3-1`: three classes at step 0, then one a step. By default, all at once."""
     classes: Names | None = None
@@ -95,6 +96,7 @@ class Scenario(Settings):
     """One run, as a scenario file describes it."""
 
     retain: bool = False
+    """Training images stay after their step. Statistics read each arrival once regardless."""
     labelling: Literal["overlapped", "disjoint"] = "overlapped"
     """With `disjoint`, an image that shows a future class waits until that class arrives."""
     sites: Annotated[dict[Name, Site] | Population, BeforeValidator(_either_form)]

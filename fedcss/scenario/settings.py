@@ -41,10 +41,13 @@ class Split(Options):
     """How groups of images are divided into training, validation and test."""
 
     test: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    """The share of the images, by group and stratified by class."""
     validation: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    """Likewise. It does not change the test part."""
     public: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """The share of the training part that no site holds, and that anyone may see."""
     seed: NonNegativeInt = 0
+    """Of the split, and of every dealing of groups to sites and arrivals."""
 
     @model_validator(mode="after")
     def _leave_some_to_train_on(self) -> Self:
@@ -58,6 +61,7 @@ class Data(Options):
 
     format: str
     image_size: Annotated[int, Field(ge=32, le=2048)] = 224
+    """Images and masks are resized to this square, and scored there."""
     split: Split = Split()
 
 
@@ -80,8 +84,11 @@ class Model(Options):
     architecture: str | None = None
     """The timm name of the network that a weights file fits."""
     pretrained: bool = True
+    """False gives seeded random weights."""
     head_width: Annotated[int, Field(ge=8, multiple_of=8)] = 256
+    """Channels of the segmentation head."""
     output_stride: Annotated[Literal[8, 16], BeforeValidator(lambda value: int(str(value)))] = 16
+    """Of a ResNet in segmentation."""
     layers: Annotated[int, Field(ge=1, le=4)] = 1
     """How many of the backbone's four stages are read, counted from the last."""
     group_norm: Literal["head", "all"] | None = None
@@ -119,10 +126,15 @@ class Schedule(Options):
 
     rounds: Rounds | None = None
     updates: PositiveInt | None = None
+    """At one site in one round; 20 unless `epochs` is given."""
     epochs: PositiveFloat | None = None
+    """In place of `updates`: passes over the current images in one round."""
     learning_rate: PositiveFloat | None = None
     encoder_rate_factor: NonNegativeFloat | None = None
-    """The encoder learns this many times as fast as the head. 0 freezes it."""
+    """The encoder learns this many times as fast as the head. 0 freezes it.
+
+    By default 0.02 for a transformer, 0.2 for other networks, and 1 from random weights.
+    """
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:
@@ -135,18 +147,25 @@ class Training(Schedule):
     """Local training. `updates` and `epochs` count within one round at one site."""
 
     rounds: Rounds = 10
+    """In each step."""
     learning_rate: PositiveFloat = 1e-3
+    """At the start of each step."""
     optimizer: Literal["adamw", "sgd"] = "adamw"
+    """SGD has Nesterov momentum 0.9. The state starts afresh in each round."""
     weight_decay: NonNegativeFloat = 1e-4
     batch_size: Annotated[int, Field(ge=2)] = 16
+    """Batches are always full: a small site repeats images under other crops."""
     milestones: tuple[Fraction, ...] = ()
     """The shares of a step after which the rate falls tenfold. By default it decays smoothly."""
     smallest_crop: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """As a share of the image's area."""
     flips: Literal["horizontal", "both"] = "horizontal"
     loss_stride: Annotated[int, Field(ge=1, le=16)] = 1
+    """Losses are computed at every n-th pixel, which is much quicker on a CPU."""
     views: PositiveInt = 4
     """With a frozen encoder: the augmented copies of each image that are encoded, once a step."""
     later: Schedule = Schedule()
+    """Other values for the steps after 0."""
 
     def frozen_throughout(self) -> bool:
         return all(self.at(step).encoder_rate_factor == 0 for step in (0, 1))
@@ -208,8 +227,10 @@ class Privacy(Options):
     """What the gate holds back."""
 
     min_count: PositiveInt = 10
+    """Statistics of a class with fewer groups at a site are withheld."""
     dp: DifferentialPrivacy | None = None
     secure_aggregation: bool = False
+    """The server sees only the sum of the sites' uploads."""
 
     @property
     def record_dp(self) -> DifferentialPrivacy | None:
@@ -232,6 +253,7 @@ class Evaluation(Options):
     """Scores beyond the usual ones."""
 
     corruptions: Annotated[tuple[Corruption, ...], BeforeValidator(_corruptions)] = ()
+    """Applied to the test images after the last step. `all` stands for all 18."""
     severities: Annotated[
         tuple[Annotated[int, Field(ge=1, le=5)], ...], BeforeValidator(as_list), Field(min_length=1)
     ] = (1, 2, 3, 4, 5)
@@ -248,6 +270,7 @@ class Resources(Options):
     """What one site may use while it works. By default the machine is shared out evenly."""
 
     cpus_per_site: PositiveInt | None = None
+    """Threads. The rounding of sums depends on it, so a resumed run keeps its number."""
     gpus_per_site: Fraction | None = None
     """The share of one GPU. 0 keeps to the CPU."""
 
@@ -256,9 +279,11 @@ class Settings(Options):
     """A scenario without its sites."""
 
     name: Name
+    """Of the run and its folder. By default, the file's stem."""
     description: str = ""
     task: Task
     seed: NonNegativeInt = 0
+    """Of training, generators and participation; never of privacy noise."""
     data: AnyData
     model: Model = Model()
     strategy: Annotated[SerializeAsAny[Named], chosen("strategy", "name")]

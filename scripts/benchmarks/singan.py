@@ -5,9 +5,8 @@ extrapolated to its full length.
 """
 
 import sys
-import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.plain_singan import PlainSinGAN
-from benchmarks.timing import Row
+from benchmarks.timing import Row, finished
 from fedcss.learning.device import device, precision, seeded
 from fedcss.learning.singan.bank import Bank, LevelTraining, resize
 from fedcss.learning.singan.schedule import PRESETS, GanSchedule, Preset
@@ -54,9 +53,9 @@ def _bank_seconds(pictures: Tensor, schedule: GanSchedule) -> tuple[float, float
         parts = list(bank.parts(level))
         for part in parts:
             trainings: list[LevelTraining] = []
-            start_up += _finished(partial(_start, part, trainings))
+            start_up += finished(partial(_start, part, trainings))
             if len(part.seeds) not in iteration_seconds:
-                timed = _finished(partial(trainings[0].run, range(TIMED_ITERATIONS)))
+                timed = finished(partial(trainings[0].run, range(TIMED_ITERATIONS)))
                 iteration_seconds[len(part.seeds)] = timed / TIMED_ITERATIONS
             results.append(trainings[0].result())
         for size, repeats in Counter(len(part.seeds) for part in parts).items():
@@ -77,7 +76,7 @@ def _plain_seconds(picture: Tensor, schedule: GanSchedule) -> float:
     for level in range(len(plain.sizes)):
         plain.begin_level()
         plain.iterate(0)
-        times = sorted(_finished(partial(plain.iterate, 0)) for _ in range(TIMED_ITERATIONS))
+        times = sorted(finished(partial(plain.iterate, 0)) for _ in range(TIMED_ITERATIONS))
         total += times[len(times) // 2] * schedule.iterations_at(level)
         plain.end_level()
     return total
@@ -99,17 +98,3 @@ def _check_agreement(pictures: Tensor) -> None:
     )
     if not ours < 1.5 * theirs:
         raise AssertionError(f"the bank reconstructs to {ours:.3f}, the plain one to {theirs:.3f}")
-
-
-def _finished(work: Callable[[], object]) -> float:
-    """Seconds, including those that the GPU needs to catch up."""
-    _catch_up()
-    start = time.perf_counter()
-    work()
-    _catch_up()
-    return time.perf_counter() - start
-
-
-def _catch_up() -> None:
-    if device().type == "cuda":
-        torch.cuda.synchronize()

@@ -20,6 +20,20 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def finished(work: Callable[[], object]) -> float:
+    """Seconds, including those that a GPU needs to catch up."""
+    import torch
+
+    def now() -> float:
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    start = now()
+    work()
+    return now() - start
+
+
 def run_command(scenario: str, out: Path, *settings: str) -> list[str]:
     options = (f"--set={setting}" for setting in settings)
     return [sys.executable, "-m", "fedcss", "run", scenario, f"--out={out}", *options]

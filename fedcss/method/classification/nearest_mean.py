@@ -1,4 +1,4 @@
-"""iCaRL's classifier. In one more round, sites send the sum of their exemplars' features by class."""
+"""iCaRL's classifier. In one more round, sites send their exemplars' features, summed."""
 
 from collections.abc import Iterable
 from functools import partial

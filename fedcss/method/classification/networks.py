@@ -24,7 +24,7 @@ FIRST_STEP_HOOKS = ("first_objective", "build", "site", "server", "rounds")
 
 
 class ClassificationMethod(WeightsMethod["Classifier"]):
-    """A marginal one leaves out of its cross-entropy the new classes that only other sites bring."""
+    """A marginal one leaves the new classes of other sites out of its cross-entropy."""
 
     task = "classification"
     fixes_old_rows: ClassVar[bool] = False

@@ -145,7 +145,7 @@ class ClassificationSite(WeightsSite):
 
 
 class BalancingSite(ClassificationSite):
-    """End2End: the rounds after the usual ones train slowly, on equally many images of each class."""
+    """End2End: after the usual rounds come slow ones, on equally many images of each class."""
 
     def train(self, round_index: int, model: Arrays) -> Payload | None:
         usual = self.training.rounds

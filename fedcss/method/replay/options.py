@@ -29,7 +29,9 @@ class Replay(Options):
 
     generator: str
     per_class: PositiveInt = 10
+    """Samples of each class that arrives."""
     sources_per_class: PositiveInt = 2
+    """The images that they imitate."""
     entropy_threshold: Annotated[float, Field(gt=0, le=1)] = 0.5
     """A pixel is ignored once its entropy reaches this share of the highest possible."""
     batch_share: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -47,6 +49,7 @@ class SinGAN(Replay):
 
     preset: Preset = "fast"
     size: Side | None = None
+    """This and the next two override the preset."""
     iterations: PositiveInt | None = None
     width: Annotated[int, Field(ge=8, multiple_of=8)] | None = None
     guide: NonNegativeInt | None = None
@@ -74,6 +77,7 @@ class GPNN(Replay):
     coarsest: Annotated[int, Field(ge=7)] = 18
     """The least side of the coarsest level."""
     noise: NonNegativeFloat = 0.75
+    """Added to the coarsest level, for pixels from 0 to 1."""
     alpha: PositiveFloat | None = None
     """A small one favours using every patch. By default, plain nearest neighbours."""
 

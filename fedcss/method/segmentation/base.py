@@ -37,6 +37,7 @@ class SegmentationMethod(WeightsMethod["Segmenter"]):
         None
     )
     loss: Literal["ce", "san_ce"] = "ce"
+    """SAN-CE multiplies the logits at step t by 1 + t(noise_mean + noise_std x), x half-normal."""
     noise_std: NonNegativeFloat = 0.1
     noise_mean: NonNegativeFloat = 0.0
     background_weight: PositiveFloat = 1.0

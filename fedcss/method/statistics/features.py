@@ -12,7 +12,7 @@ from fedcss.core.payloads import Arrays, prefixed
 from fedcss.core.seeds import derive_seed, digest
 from fedcss.data.view import View
 from fedcss.learning.backbones import weights_digest
-from fedcss.learning.device import arithmetic, device, global_seed
+from fedcss.learning.device import arithmetic, autocast, device, global_seed
 from fedcss.learning.extractors import Extractor
 from fedcss.learning.whitening import fit_whitening
 from fedcss.method.pixels import images_of, rows_of
@@ -32,6 +32,7 @@ def features_of(view: View, settings: Settings, kind: type[Extractor] = Extracto
         return F.normalize(torch.from_numpy(vectors)).to(device())
 
     @torch.no_grad()
+    @autocast()  # Around all the batches, so that the weights are rounded only once.
     def extract(part: View) -> Tensor:
         extractor, features = extractor_of(settings, kind), []
         for chunk in part.chunks(BATCH):

@@ -62,7 +62,7 @@ class StatisticsSite(SiteHalf):
             yield name, whiten(features, whitening), weights[members]
 
     def _unused_view(self) -> View:
-        """Under differential privacy a unit counts only at its first step, so epsilon is spent once."""
+        """Under differential privacy a unit counts only at its first step, and so costs once."""
         turn, view = self.turn, self.turn.view
         if not turn.mechanism:
             return view

@@ -60,7 +60,7 @@ class PatchSite(SiteHalf):
         return payload
 
     def _hand_over(self, view: View, model: Arrays, own: Arrays) -> Payload | None:
-        """The teacher is fitted without this site's sums, which call those very patches background."""
+        """The teacher lacks this site's own sums, which call those very patches background."""
         turn = self.turn
         foreign = [name for name in turn.step.new if name not in (BACKGROUND, *view.labelled)]
         others = {name: array - own.get(name, 0) for name, array in model.items()}
@@ -86,7 +86,7 @@ class PatchSite(SiteHalf):
     def _members(
         self, view: View, names: Sequence[str], side: int, teacher: Predictor | None
     ) -> Arrays:
-        """The patches of each sum. Those of a withheld class are in none, or they would pass for background."""
+        """The patches of each sum. A withheld class's are in none, not even the background."""
         classes, labels = self.turn.step.classes, label_maps_of(view, self.turn.step.classes)
 
         def covered(maps: Tensor, name: str) -> Tensor:
@@ -123,7 +123,7 @@ class PatchSite(SiteHalf):
 def _sums(
     features: Tensor, weights: Tensor, members: Arrays, bounded: bool
 ) -> Iterator[tuple[str, Arrays]]:
-    """`frames` counts the frames behind a sum. If `bounded`, one is shared among the lesions it shows."""
+    """`frames` counts those behind a sum. If `bounded`, each is shared among its lesions."""
     patches = (weights / features.shape[1:3].numel())[:, None, None].expand(features.shape[:3])
     shown = {name: inside.flatten(1).any(1).double() for name, inside in members.items()}
     lesions = sum((one for name, one in shown.items() if name != ALL), torch.zeros(1)).clamp_min(1)

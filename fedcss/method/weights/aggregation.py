@@ -43,6 +43,7 @@ class FedAvg(Aggregator):
     """The weighted mean of the sites' weights, with BatchNorm statistics pooled."""
 
     weighting: Literal["images", "uniform"] = "images"
+    """A site weighs as much as it has current and kept examples, or the same as any other."""
 
     def combine(self, model: Arrays, uploads: Iterable[Arrays], round_index: int = 0) -> Arrays:
         return model | self.mean(uploads)
@@ -71,6 +72,7 @@ class FedProx(FedAvg):
     """FedAvg, with local training held near the global model (Li et al., 2020)."""
 
     mu: NonNegativeFloat = 0.01
+    """The strength of the pull."""
 
     @property
     def pull(self) -> float:
@@ -170,6 +172,7 @@ class TrimmedMean(Robust):
     """The mean of each weight without its highest and lowest values (Yin et al., 2018)."""
 
     trim: Annotated[float, Field(ge=0, lt=0.5)] = 0.25
+    """The share of the sites that is cut from each end."""
 
     def centre(self, values: list[tuple[list[Any], int]]) -> list[Any]:
         from flwr.server.strategy.aggregate import aggregate_trimmed_avg

@@ -1,37 +1,27 @@
-"""What one site has spent of its privacy. It spans steps, and a repeated round counts once."""
+"""The private files of differential privacy: the key of the noise, and what a site has spent."""
 
 import json
+import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedcss.privacy.accounting import epsilon_spent, noise_for
-from fedcss.scenario.settings import DifferentialPrivacy
-from fedcss.store.files import write_json
+from fedcss.core.seeds import digest
+from fedcss.privacy.accounting import Terms
+from fedcss.store.files import write_json, write_text
 
 
-@dataclass(frozen=True)
-class Terms:
-    """What every release of a run has in common. None of it depends on the data."""
-
-    dp: DifferentialPrivacy
-    sample_rate: float
-    most_releases: int
-    """That one unit can be behind, in the whole run."""
-
-    @property
-    def noise_multiplier(self) -> float:
-        dp = self.dp
-        return dp.noise_multiplier or noise_for(
-            dp.epsilon, self.sample_rate, self.most_releases, dp.delta
-        )
-
-    def epsilon(self, releases: int) -> float:
-        releases = min(releases, self.most_releases)
-        return epsilon_spent(self.noise_multiplier, self.sample_rate, releases, self.dp.delta)
+def secret_in(folder: Path, *context: object) -> str:
+    """Other data, as `context`, get other noise: the same noise twice would cancel out."""
+    path = folder / "noise.key"
+    if not path.is_file():
+        write_text(path, secrets.token_hex(32))
+    return path.read_text("ascii") + digest(*context)
 
 
 @dataclass(frozen=True)
 class Ledger:
+    """It spans steps, and a repeated round counts once."""
+
     path: Path
     terms: Terms
 

@@ -1,0 +1,66 @@
+"""Whole commands: starting up, checking a large manifest, and a full run on a GPU."""
+
+import math
+import os
+import resource
+import subprocess
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.timing import Row, run_command, seconds
+from fedcss.method.replay.memory import read_record
+
+AUTHORS_SECONDS = 2689
+"""For one image, measured separately on an H100 with their code at commit df38a421."""
+
+SCENARIO = """\
+task: classification
+data: {{format: manifest, manifest: {count}.csv}}
+sites: {{count: 4, protocol: 3-1}}
+model: {{pretrained: false}}
+strategy: {{name: gmm}}
+"""
+
+
+def _fedcss(*arguments: object) -> None:
+    line = [sys.executable, "-m", "fedcss", *map(str, arguments)]
+    subprocess.run(line, check=True, capture_output=True)
+
+
+def start_up(scratch: Path) -> Iterator[Row]:
+    for arguments in (["--help"], ["check", "demo-endoscopy"]):
+        times = sorted(seconds(partial(_fedcss, *arguments)) for _ in range(5))
+        yield Row(f"fedcss {' '.join(arguments)}, median of 5", None, times[2])
+
+
+def large_check(scratch: Path) -> Iterator[Row]:
+    """Every image is decoded and hashed."""
+    random, rows = np.random.default_rng(0), ["image,label,group"]
+    for count in (10_000, 100_000):
+        for number in range(len(rows), count + 1):
+            Image.fromarray(random.integers(256, size=(16, 16, 3), dtype=np.uint8)).save(
+                scratch / f"{number}.png"
+            )
+            rows.append(f"{number}.png,class {number // 2 % 7},{number // 2}")
+        (scratch / f"{count}.csv").write_text("\n".join(rows))
+        (path := scratch / f"{count}.yaml").write_text(SCENARIO.format(count=count))
+        yield Row(f"check, {count:,} images", None, seconds(partial(_fedcss, "check", path)))
+        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
+        yield Row("  peak memory", None, peak, "GiB")
+
+
+def whole_run(scratch: Path) -> Iterator[Row]:
+    """Against the time that the authors' code would need for its generators alone."""
+    if not Path(os.environ.get("FEDCSS_DATA", ""), "edd2020").is_dir():
+        yield Row("edd2020-sites", None, math.nan, "no $FEDCSS_DATA/edd2020")
+        return
+    line = run_command("edd2020-sites", scratch)
+    spent = seconds(partial(subprocess.run, line, check=True, capture_output=True))
+    records = scratch.glob("edd2020-sites/private/sites/*/shelf/replay-*.json")
+    generators = sum(len(read_record(path)["sources"]) for path in records)
+    yield Row(f"edd2020-sites, {generators} generators", AUTHORS_SECONDS * generators, spent)
