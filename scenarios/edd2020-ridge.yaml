@@ -2,3 +2,4 @@ extends: edd2020-sites
 description: edd2020-sites from sums over patches, in one round a step. Runs on a CPU.
 strategy: {name: ridge}
 privacy.min_count: 3      # the default of 10 withholds up to half of the frames of cancer
+data.split.validation: 0  # the settings are chosen; the test part stays the same

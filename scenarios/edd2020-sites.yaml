@@ -18,7 +18,7 @@ sites:                    # by file prefix, which seems to mark the source hospi
 model: {backbone: vit_small_patch14_dinov2.lvd142m, layers: 3, head_width: 128}
 strategy:
   name: sure
-  replay: {generator: singan, preset: fast, size: 168, per_class: 10, sources_per_class: 5}
+  replay: {generator: singan, preset: fast, size: 224, per_class: 12, sources_per_class: 6}
   loss: san_ce
 aggregation: {name: class_aware}
 training: {rounds: 20, updates: 8, loss_stride: 4, flips: both}

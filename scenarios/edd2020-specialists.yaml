@@ -6,4 +6,5 @@ sites:                    # a frame goes to the specialist for the rarest class 
   HGD: {share: {HGD: 1}, arrivals: [{step: 0, classes: HGD}]}
   polyp: {share: {polyp: 1}, arrivals: [{step: 0, classes: polyp}]}
   suspicious: {share: {suspicious: 1}, arrivals: [{step: 0, classes: suspicious}]}
+data.split.validation: 0  # the settings are chosen; the test part stays the same
 strategy: {name: ridge, pseudo_labels: true}

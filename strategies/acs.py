@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from pydantic import NonNegativeFloat
+
 from fedcss import learning
 from fedcss.method.segmentation.base import SegmentationMethod
 from fedcss.scenario.options import Problem
@@ -16,11 +18,12 @@ if TYPE_CHECKING:
     from fedcss.learning.segmenter import Segmenter
     from fedcss.method.segmentation.batch import Batch
 
-SEGMENTATION_WEIGHT = 5
-
 
 class ACS(SegmentationMethod):
     """ACS-style, an adaptation: an encoder that ignores the domain is learnt once, then frozen."""
+
+    disentangling: NonNegativeFloat = 0.02
+    """The weight of step 0's other losses. At the published 0.2, a small network learns nothing."""
 
     def trains_encoder(self, settings: Settings, step: Step) -> bool:
         return not step.old
@@ -34,7 +37,7 @@ class ACS(SegmentationMethod):
         images, domains = learning.disentangling.tint(batch.inputs)
         tinted = replace(batch, inputs=images)
         disentangling = batch.companion(images, tinted.student.maps[-2], domains)
-        return super().first_objective(tinted) + disentangling / SEGMENTATION_WEIGHT
+        return super().first_objective(tinted) + self.disentangling * disentangling
 
     def objective(self, batch: "Batch") -> "Tensor":
         return batch.cross_entropy(batch.foreign).mean()

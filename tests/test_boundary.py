@@ -145,7 +145,7 @@ def test_patient_data_stays_in_owner_only_folders(tmp_path, monkeypatch):
     for folder in (private, tmp_path / "cache"):
         for path in (folder, *folder.rglob("*")):
             assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0, path
-    for path in (path for path in result.path.iterdir() if path != private):
+    for path in (path for path in result.path.rglob("*.*") if private not in path.parents):
         assert b"segmentation-0" not in path.read_bytes()
         assert b"case-0" not in path.read_bytes()
     for folder, source in zip(sorted(private.glob("sites/*")), "ABC", strict=True):

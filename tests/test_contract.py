@@ -44,6 +44,7 @@ OPTIONS = {
     "loss": "san_ce",
     "background_weight": 0.3,
     "features": 64,
+    "penalty": 0.001,
     "memory": 16,
     "balanced_rounds": 1,
 }

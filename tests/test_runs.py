@@ -35,9 +35,11 @@ def test_the_saved_model_reproduces_the_reported_score(tmp_path, base, fresh_cac
     fresh_cache()
     (plan,) = fedcss.check(result.path / "scenario.yaml")
     scenario, classes = plan.scenario, tuple(result.summary["classes"])
-    predict = scenario.strategy.predictor(scenario, tiny.model_of(result), classes)
+    predictor = scenario.strategy.predictor(scenario, tiny.model_of(result), classes)
     views = [scoring_view(scenario.data, held, "test", classes) for held in plan.holdings.values()]
-    guesses = np.concatenate([predict(view).ravel() for view in views])
+    guesses = torch.cat(
+        [s.argmax(1).ravel() for view in views for s in predictor.scores(view)]
+    ).tolist()
     assert len(set(guesses)) > 1
     if scenario.task == "segmentation":
         truth = np.concatenate([view.label_maps(classes).ravel() for view in views])
@@ -114,7 +116,14 @@ def test_sites_that_label_different_classes_do_not_erase_each_other(tmp_path, na
     options = {"mib": {"distillation": 1}, "plop": {"pod": 0, "quantile": 1}}.get(name, {})
     overrides = {"data.images": 240, "model.head_width": 16, "strategy": {"name": name, **options}}
     training = {"rounds": 10, "updates": 5, "batch_size": 8, "learning_rate": 0.01}
-    result = tiny.run(tmp_path, SEGMENTATION, overrides, sites=sites, training=training)
+    result = tiny.run(
+        tmp_path,
+        SEGMENTATION,
+        overrides,
+        sites=sites,
+        training=training,
+        aggregation={"name": "fedavg"},
+    )
     scores = result.metrics.query("step == 1 and site == 'all' and metric == 'iou'")
     iou = scores.set_index("class").value
     assert (iou[list(later.values())].mean() > 20) == (name != "finetune")

@@ -98,10 +98,7 @@ def _comparison(name: str, family: Series) -> Iterator[Table | Plot | str]:
 
 def _row(results: Sequence[Result], best: Sequence[Result]) -> list[Cell]:
     headline = results[0].headline
-    finals = [
-        {key[2:]: v for key, v in one.scores.items() if key[:2] == (max(_by_step(one)), ALL)}
-        for one in results
-    ]
+    finals = [_last_scores(one) for one in results]
     sent = sum(
         int(row["bytes"])
         for one in results
@@ -153,6 +150,12 @@ def _privacy(name: str, family: Series, score: str) -> Iterator[Plot]:
             lines,
             log="x",
         )
+
+
+def _last_scores(result: Result) -> dict[tuple[str, ...], float]:
+    """Of all sites together, by class and metric."""
+    last = max(_by_step(result))
+    return {key[2:]: value for key, value in result.scores.items() if key[:2] == (last, ALL)}
 
 
 def _by_step(result: Result) -> dict[int, float]:

@@ -68,7 +68,7 @@ class Result:
         extra = {"data": data.get("seed"), "order": order}
         return seeds | {name: seed for name, seed in extra.items() if isinstance(seed, int)}
 
-    @property
+    @cached_property
     def headline(self) -> str:
         """The name of its main metric."""
         return HEADLINE[self.summary["task"]]

@@ -39,8 +39,8 @@ def features_of(view: View, settings: Settings, kind: type[Extractor] = Extracto
             images = images_of(chunk) if chunk.corruption else torch.from_numpy(chunk.images())
             # Every batch is full, or an image's rounding would depend on the size of its batch.
             full = F.pad(images, (0,) * 7 + (BATCH - len(chunk),))
-            features.append(extractor(full.to(device()))[: len(chunk)].to("cpu", kind.stored_as))
-        return torch.cat(features)
+            features.append(extractor(full.to(device()))[: len(chunk)].cpu())
+        return torch.cat(features).to(kind.stored_as)
 
     key = kind.__name__, identity(settings), arithmetic()
     return rows_of(view, "features", key, extract).to(device())
