@@ -1,6 +1,8 @@
 """The `fedcss` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
+import io
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import groupby
@@ -256,6 +258,8 @@ def _exit_status() -> Iterator[None]:
     """2 for bad input and 1 for any other failure, each with a message and no traceback."""
     for stop in (signal.SIGINT, signal.SIGTERM):  # A background job starts with SIGINT ignored.
         signal.signal(stop, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name need not suit the locale.
     try:
         yield
     except (InputError, RunError) as error:

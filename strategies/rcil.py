@@ -1,12 +1,13 @@
 """Representation Compensation Networks (Zhang et al., CVPR 2022)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from pydantic import NonNegativeFloat
 
 from fedcss import learning
 from fedcss.core.payloads import Arrays
+from fedcss.scenario.options import Problem
 from fedcss.scenario.settings import Settings
 from fedcss.scenario.timeline import Step
 from fedcss.strategies.mib import MiB
@@ -36,6 +37,12 @@ class RCIL(MiB):
 
     def begin(self, model: Arrays, step: Step) -> Arrays:
         return learning.twins.merge_twins(super().begin(model, step))
+
+    def conflicts(self, settings: Settings, steps: Sequence[Step]) -> Iterator[Problem]:
+        yield from super().conflicts(settings, steps)
+        if self.twins and self.personal(settings):
+            cause = "the server merges the branches by their norms, which fedbn keeps at the sites"
+            yield ("strategy", "twins"), cause
 
     def equip(self, network: "Segmenter", step: Step, random: "Generator") -> None:
         learning.twins.start_twins(network, random, merged=bool(step.old))

@@ -86,10 +86,17 @@ def places(holdings: Mapping[str, Holdings]) -> dict[str, tuple[str, str]]:
     }
 
 
-def groups_at_several_sites(holdings: Mapping[str, Holdings]) -> list[str]:
+def loose_ends(holdings: Mapping[str, Holdings]) -> Iterator[str]:
+    """Groups that several sites share, and training images that are never used."""
     counts = Counter(
         group
         for held in holdings.values()
         for group in {item.group for items in held.items.values() for item in items}
     )
-    return sorted(group for group, count in counts.items() if count > 1)
+    if shared := sorted(group for group, count in counts.items() if count > 1):
+        yield f"groups with images at several sites: {len(shared)}, such as {shared[0]}"
+    arriving = {name for held in holdings.values() for one in held.deliveries for name in one.items}
+    idle = [i for held in holdings.values() for i in held.items["train"] if i.id not in arriving]
+    if classes := Counter(name for item in idle for name in item.classes or ("no class",)):
+        listed = ", ".join(f"{name!r} {count}" for name, count in classes.most_common(8))
+        yield f"training images that no arrival of their site brings: {len(idle)} ({listed})"

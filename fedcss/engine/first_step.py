@@ -22,7 +22,8 @@ def share_first_step(federation: Federation) -> bool:
     journal = federation.journal
     scenario, record = federation.plan.scenario, federation.folder.record(0, "").parent
     stages = 1 + federation.rounds(federation.plan.steps[0])
-    unique = scenario.privacy.dp or scenario.strategy.file or federation.strategy.personal(scenario)
+    plug_in = not type(federation.strategy).__module__.startswith("fedcss.")
+    unique = scenario.privacy.dp or plug_in or federation.strategy.personal(scenario)
     if len(journal.entries) >= stages or unique or federation.strategy.first_step() is None:
         return False
 

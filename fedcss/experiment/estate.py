@@ -88,17 +88,7 @@ class Estate:
         places = inspection.places(holdings)
         if len(sources) > 1:
             remarks += _copies_among_sources(everything, places, sources)
-        if shared := inspection.groups_at_several_sites(holdings):
-            remarks.append(
-                f"groups with images at several sites: {len(shared)}, such as {shared[0]}"
-            )
-        arriving = {
-            name for held in holdings.values() for one in held.deliveries for name in one.items
-        }
-        if idle := sum(
-            part == "train" and name not in arriving for name, (_, part) in places.items()
-        ):
-            remarks.append(f"training images that no arrival of their site brings: {idle}")
+        remarks += inspection.loose_ends(holdings)
         public.sort(key=lambda item: item.id)
         unheld = len(everything) - len(places) - len(public)
         return Allotment({name: holdings[name] for name in sites}, tuple(public), unheld, remarks)
