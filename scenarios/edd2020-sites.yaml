@@ -21,4 +21,9 @@ strategy:
   replay: {generator: singan, preset: fast, size: 224, per_class: 12, sources_per_class: 6}
   loss: san_ce
 aggregation: {name: class_aware}
-training: {rounds: 20, updates: 8, loss_stride: 4, flips: both}
+training:
+  rounds: 20
+  updates: 8
+  loss_stride: 4
+  flips: both
+  later: {encoder_rate_factor: 0}   # the encoder learns at step 0, and then cannot forget

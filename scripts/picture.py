@@ -33,7 +33,8 @@ def main() -> None:
             (result,) = fedcss.run("demo-endoscopy", out, overrides=overrides, backend="serial")
             scores = torch.cat(list(StoredRun.open(result.path).predictor(None).scores(view)))
             rows[f"{title}\nmIoU {result.final['miou']:.0f}"] = colours[scores.argmax(1).cpu()]
-    figure = Figure((8, 3.7), layout="constrained")
+    figure = Figure((8.6, 3.7))
+    figure.subplots_adjust(0.14, 0.01, 0.99, 0.99, hspace=0.06)
     for axes, (title, pictures) in zip(figure.subplots(len(rows)), rows.items(), strict=True):
         axes.imshow(
             np.hstack(list(np.pad(pictures, ((0, 0), (0, 0), (1, 1), (0, 0)), constant_values=255)))

@@ -1,6 +1,6 @@
 """The Bayesian classifier on per-feature Gaussian mixtures (Yang et al., MICCAI 2021)."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from fedcss import learning
 from fedcss.core.payloads import Arrays, Kind, per_class_kind
-from fedcss.method.classification.base import FeatureClassifier, Head, StatisticsMethod
+from fedcss.method.classification.base import FeatureClassifier, StatisticsMethod
 from fedcss.method.protocol import ServerHalf, SiteHalf, Turn
 from fedcss.method.statistics.base import WHITENING, moments_kind
 from fedcss.privacy.min_count import least_support
@@ -17,8 +17,6 @@ from fedcss.scenario.timeline import Step
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-    from fedcss.learning.mixtures import Mixtures
 
 FIELDS = ("means", "stds", "counts")
 
@@ -91,16 +89,14 @@ class GMM(StatisticsMethod):
         return {field: torch.stack([fit[at] for fit in fits]) for at, field in enumerate(fields)}
 
     def score(self, features: "Tensor", summary: Arrays) -> "Tensor":
-        return self._posterior(features, learning.pool_mixtures(**summary), summary)
-
-    def head(self, summaries: Sequence[Arrays], settings: Settings) -> Head:
-        import torch
-
-        if not settings.privacy.dp:
-            return super().head(summaries, settings)
-        floor = self.variance_floor / len(summaries[0]["sums"])
-        classes = list(zip(learning.pooled_gaussians(summaries, floor), summaries, strict=True))
-        return lambda features: torch.stack([self._posterior(features, *one) for one in classes], 1)
+        if "sums" in summary:
+            mixtures = learning.starting_mixtures(
+                summary, 1, self.variance_floor / features.shape[1]
+            )
+        else:
+            mixtures = learning.pool_mixtures(**summary)
+        prior = summary["counts"].sum().double().log() * (self.priors == "counts")
+        return learning.log_likelihood(features, mixtures) + prior
 
     def server(self, settings: Settings) -> ServerHalf:
         from fedcss.method.statistics.federated_em import MaximisationServer
@@ -116,9 +112,3 @@ class GMM(StatisticsMethod):
         from fedcss.method.statistics.federated_em import ExpectationSite
 
         return ExpectationSite(self, turn) if self.em_rounds else super().site(turn)
-
-    def _posterior(self, features: "Tensor", mixtures: "Mixtures", summary: Arrays) -> "Tensor":
-        likelihood = learning.log_likelihood(features, mixtures)
-        if self.priors == "uniform":
-            return likelihood
-        return likelihood + summary["counts"].sum().double().clamp_min(1).log().to(likelihood)

@@ -23,8 +23,8 @@ class LDA(FeatureClassifier):
     balance: Fraction = 0.5
     """In the covariance, an image weighs its class's size to the power -balance."""
     small_class_bonus: NonNegativeFloat = 2.0
-    """1 removes the bias against a class of few independent images."""
+    """1 removes the bias against a class of few independent images. Noisy means get none."""
 
     def head(self, summaries: Sequence[Arrays], settings: Settings) -> Head:
-        options = self.balance, self.shrinkage, self.small_class_bonus
-        return learning.moments.discriminant(summaries, *options)
+        bonus = 0 if settings.privacy.dp else self.small_class_bonus
+        return learning.moments.discriminant(summaries, self.balance, self.shrinkage, bonus)

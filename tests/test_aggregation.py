@@ -62,6 +62,15 @@ def test_server_optimisers_never_touch_normalisation_buffers(name):
         assert model == {key: upload[key] for key in model}
 
 
+@pytest.mark.parametrize(("other", "expected"), [("head.b", 2.7), ("encoder.b", 2.0)])
+def test_class_aware_has_momentum_only_while_the_encoder_is_frozen(other, expected):
+    model = {"head.a": torch.zeros(1), other: torch.zeros(1)}
+    for round_index in range(2):
+        upload = {name: model[name] + 1 for name in ("head.a", other)} | {"count": torch.tensor(1)}
+        model = AGGREGATORS["class_aware"](name="").combine(model, [upload], round_index)
+    assert model["head.a"].item() == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("name", ["median", "trimmed_mean"])
 def test_robust_aggregators_ignore_a_wild_site(name):
     values = [

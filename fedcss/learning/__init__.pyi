@@ -16,7 +16,7 @@ from .losses import cross_entropy_map as cross_entropy_map
 from .mixtures import fit_releasable_mixtures as fit_releasable_mixtures
 from .mixtures import log_likelihood as log_likelihood
 from .mixtures import pool_mixtures as pool_mixtures
-from .mixtures import pooled_gaussians as pooled_gaussians
+from .mixtures import starting_mixtures as starting_mixtures
 from .network import row_name as row_name
 from .pseudo_labels import relabel_background as relabel_background
 from .pseudo_labels import sure_labels as sure_labels

@@ -1,7 +1,7 @@
 """One-dimensional Gaussian mixtures, one for every feature, all fitted at once."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -210,18 +210,6 @@ def pool_mixtures(
     within = torch.full_like(means, 1 / means.shape[1]) if weights is None else weights
     shares = (counts.double() / counts.sum())[:, None, None] * within
     return Mixtures(means.flatten(0, 1), stds.flatten(0, 1), shares.flatten(0, 1))
-
-
-def pooled_gaussians(classes: Sequence[Arrays], floor: float) -> list[Mixtures]:
-    """From noisy `counts`, `sums` and `squares`. The classes share one pooled spread."""
-    counts = torch.cat([one["counts"] for one in classes]).clamp_min(1)[:, None]
-    means, squares = (
-        torch.stack([one[f] for one in classes]) / counts for f in ("sums", "squares")
-    )
-    trust = counts.square() / counts.square().sum()
-    variances = (trust * (squares - means.square())).sum(0, keepdim=True)
-    stds = (variances.clamp_min(variances.mean().abs() / 2) + floor).sqrt()
-    return [Mixtures(mean[None], stds, torch.ones_like(stds)) for mean in means]
 
 
 def log_likelihood(features: Tensor, mixtures: Mixtures) -> Tensor:

@@ -64,6 +64,30 @@ def counts_and_means(classes: Sequence[Arrays]) -> tuple[Tensor, Tensor]:
     return counts, torch.stack([one["sums"] for one in classes]).double() / counts[:, None]
 
 
+def steadied(classes: Sequence[Arrays]) -> list[Arrays]:
+    """For noisy sums. Noise lengthens a small class's mean, so all get the same length.
+
+    Second moments are pooled, since noise swamps those of any one class.
+    """
+    counts, means = counts_and_means(classes)
+    shares, directions = counts / counts.sum(), F.normalize(means) * means.norm(dim=1).median()
+    steady = [
+        {"counts": n[None], "sums": n * mean} for n, mean in zip(counts, directions, strict=True)
+    ]
+    if "products" in classes[0]:
+        total = _weighted_products(classes, torch.ones_like(counts)) / counts.sum()
+        within = total - (shares * means.T) @ means
+        within.diagonal().sub_(2 * torch.linalg.eigvalsh(within)[0].clamp_max(0))
+        for one, mean in zip(steady, directions, strict=True):
+            one["products"] = one["counts"] * triangle(within.addr(mean, mean))
+    if "squares" in classes[0]:
+        within = sum(one["squares"] for one in classes) / counts.sum() - shares @ means.square()
+        within = within.clamp_min(within.mean().abs() / 2)
+        for one, mean in zip(steady, directions, strict=True):
+            one["squares"] = one["counts"] * (within + mean.square())
+    return steady
+
+
 def nearest_mean(classes: Sequence[Arrays]) -> Linear:
     """The cosine with each class's mean."""
     counts, means = counts_and_means(classes)

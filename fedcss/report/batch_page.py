@@ -81,7 +81,7 @@ def _comparison(name: str, family: Series) -> Iterator[Table | Plot | str]:
         "sent by sites",
         "seconds",
     ]
-    yield Table(f"{name}-series", f"{TITLES[headline]} of each series", header, rows)
+    yield Table(f"{name}-series", f"The {TITLES[headline]} of each series", header, rows)
     shown = {short[key]: family[key] for key in ranked[:MOST_LINES]}
     curves = {key: [_by_step(one) for one in results] for key, results in shown.items()}
     yield Plot(

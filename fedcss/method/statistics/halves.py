@@ -12,7 +12,7 @@ from fedcss.data.view import View
 from fedcss.learning.backbones import weights_file
 from fedcss.learning.device import device
 from fedcss.learning.extractors import Extractor
-from fedcss.learning.moments import moments
+from fedcss.learning.moments import moments, steadied
 from fedcss.learning.network import Applied
 from fedcss.learning.whitening import whiten
 from fedcss.method.classification.base import FeatureClassifier
@@ -106,6 +106,8 @@ class FeaturePredictor(Predictor):
         self.whitening, summaries = under(WHITENING, model), by_class(model)
         self.known = [at for at, name in enumerate(classes) if class_key(name) in summaries]
         released = [summaries[class_key(classes[at])] for at in self.known]
+        if released and settings.privacy.dp:
+            released = steadied(released)
         self.head = method.head(released, settings) if released else lambda rows: rows[:, :0]
 
     def apply(self, features: Tensor) -> Tensor:

@@ -95,13 +95,17 @@ class ServerOptimiser(FedAvg):
     def move(self, change: "Tensor", memory: Arrays, round_index: int) -> "Tensor":
         """The step for one array. `memory` is that array's, and starts empty at each step."""
 
+    def optimised(self, means: Arrays) -> list[str]:
+        """The arrays that take such a step. The others take their mean."""
+        return [name for name in means if ".running_" not in name]
+
     def combine(self, model: Arrays, uploads: Iterable[Arrays], round_index: int = 0) -> Arrays:
         memories: dict[str, Arrays] = defaultdict(dict)
         for stored in (name for name in model if name.startswith(MEMORY)):
             slot, _, name = stored.removeprefix(MEMORY).partition(".")
             memories[name][slot] = model[stored]
         combined = self.mean(uploads)
-        for name in [name for name in combined if ".running_" not in name]:
+        for name in self.optimised(combined):
             change = combined[name].sub_(model[name])
             combined[name] = model[name] + self.move(change, memories[name], round_index)
             combined |= {f"{MEMORY}{slot}.{name}": a for slot, a in memories[name].items()}
@@ -120,9 +124,14 @@ class FedAvgM(ServerOptimiser):
 
 
 class ClassAware(FedAvgM):
-    """FedAvgM, with each class's classifier row left to the sites that hold the class."""
+    """A class's row is left to the sites that hold it; a head on frozen features gets momentum."""
 
     class_aware = True
+
+    def optimised(self, means: Arrays) -> list[str]:
+        """Where the features or their statistics move too, momentum overshoots."""
+        deep = any(name.startswith("encoder.") or ".running_" in name for name in means)
+        return [] if deep else list(means)
 
 
 class FedAdam(ServerOptimiser):
