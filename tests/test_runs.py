@@ -39,7 +39,7 @@ def test_the_saved_model_reproduces_the_reported_score(tmp_path, base, fresh_cac
     views = [scoring_view(scenario.data, held, "test", classes) for held in plan.holdings.values()]
     guesses = torch.cat(
         [s.argmax(1).ravel() for view in views for s in predictor.scores(view)]
-    ).tolist()
+    ).numpy()
     assert len(set(guesses)) > 1
     if scenario.task == "segmentation":
         truth = np.concatenate([view.label_maps(classes).ravel() for view in views])
@@ -122,7 +122,6 @@ def test_sites_that_label_different_classes_do_not_erase_each_other(tmp_path, na
         overrides,
         sites=sites,
         training=training,
-        aggregation={"name": "fedavg"},
     )
     scores = result.metrics.query("step == 1 and site == 'all' and metric == 'iou'")
     iou = scores.set_index("class").value

@@ -123,5 +123,10 @@ def likelihood_ratio(features: Tensor, summary: Arrays, reference: Tensor) -> Te
 
 def closeness(features: Tensor, products: Tensor, members: int) -> Tensor:
     """A second moment of fewer images than features has every member in its column space."""
-    directions = torch.linalg.eigh(symmetric(products.float()))[1][:, -members:].double()
+    moment = symmetric(products.double())
+    used = moment.diagonal() != 0  # A feature that was blanked says nothing.
+    features, directions = (
+        features[:, used],
+        torch.linalg.eigh(moment[used][:, used])[1][:, -members:],
+    )
     return -(features - features @ directions @ directions.T).norm(dim=1).clamp_min(1e-12).log()

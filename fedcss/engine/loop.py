@@ -24,7 +24,7 @@ from fedcss.engine.plan import Plan, privacy_terms, strategy_of
 from fedcss.privacy.noise import Mechanism, noisy_mean
 from fedcss.scenario.timeline import Step
 from fedcss.store.arrays import load_arrays, save_arrays
-from fedcss.store.files import atomic
+from fedcss.store.files import private_folder
 from fedcss.store.journal import Entry, Journal
 from fedcss.store.run_folder import SUM, RunFolder
 
@@ -164,8 +164,10 @@ class Federation:
         """For the audit. Of weights, only a site's last upload in each step is kept."""
         sender = self.seats.get(upload.site, SUM)
         when = "last" if upload.kind == WEIGHTS.name else stage.round
-        with atomic(self.folder.record(stage.step.index, f"{sender}-{when}")) as partial:
-            upload.file.replace(partial)
+        path = self.folder.record(stage.step.index, f"{sender}-{when}")
+        private_folder(path.parent)
+        path.unlink(missing_ok=True)  # Renaming over a file would flush the new one to disk.
+        upload.file.rename(path)
 
     def _present(self, stage: Stage) -> list[str]:
         return [name for name, site in self.plan.sites.items() if site.present(stage.step.index)]

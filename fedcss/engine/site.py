@@ -97,8 +97,8 @@ class SiteHost:
         ledger = terms and Ledger(request.folder / "ledger.json", terms)
         cost = request.step, request.round, self.strategy.exposures(settings, turn.step)
         spent = bool(ledger and not ledger.affords(*cost))
-        # Training changes the arrays that it is given, and the gate needs them as they were.
-        start = load_arrays(request.download) if request.download else {}
+        # Training changes the arrays that it is given, and clipping needs them as they were.
+        start = load_arrays(request.download) if request.download and terms else model
         made = None if spent else self.strategy.site(turn).train(request.round, model)
         made = made and self._keep_what_stays(request, made)
         epsilon = ledger.spend(*cost) if ledger and made else None

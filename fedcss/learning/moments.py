@@ -107,11 +107,11 @@ def discriminant(
     within = _weighted_products(classes, shares / counts) - (shares * means.T) @ means
     variances = within.diagonal().clamp_min(0)
     scales = (variances + 1e-3 * variances.mean() + TINY).sqrt()
-    values, vectors = torch.linalg.eigh(within / scales / scales[:, None])
-    values, vectors = values.clamp_min(0), vectors / scales[:, None]
-    precisions = 1 / ((1 - shrinkage) * values + shrinkage * values.mean() + TINY)
-    weights = (means @ vectors * precisions) @ vectors.T
-    freedom = values @ precisions
+    correlations = within.div_(scales).div_(scales[:, None])
+    shrunk = (1 - shrinkage) * correlations
+    shrunk.diagonal().add_(shrinkage * correlations.diagonal().mean().abs() + TINY)
+    precision = torch.linalg.inv(shrunk)
+    weights, freedom = means / scales @ precision / scales, correlations.mul_(precision).sum()
     return Linear(weights, (correction * freedom / counts - (weights * means).sum(1)) / 2)
 
 
