@@ -69,6 +69,14 @@ def by_class(arrays: Arrays) -> dict[str, Arrays]:
     return summaries
 
 
+def added(terms: Iterable[Arrays]) -> Arrays:
+    """Each array summed over the terms that have it, in their order."""
+    total: Arrays = {}
+    for term in terms:
+        total |= {name: total[name] + a if name in total else a for name, a in term.items()}
+    return total
+
+
 def prefixed(prefix: str, arrays: Arrays) -> Arrays:
     return {prefix + name: array for name, array in arrays.items()}
 

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fedcss.core.payloads import MEMORY, WEIGHTS, Arrays, Payload, without
+from fedcss.core.payloads import MEMORY, WEIGHTS, Arrays, Payload, added, without
 from fedcss.core.seeds import derive_seed
 from fedcss.engine import secure
 from fedcss.engine.courier import Courier, Upload
@@ -115,7 +115,7 @@ class Federation:
                 self.entry.confusions[upload.site] = {
                     p: scores.pop(p).tolist() for p in ("test", "validation")
                 }
-                totals |= {name: array + totals.get(name, 0) for name, array in scores.items()}
+                totals = added([totals, scores])
             self.entry.totals = {name: array.tolist() for name, array in totals.items()}
             if stage.step != self.plan.steps[-1]:
                 model = without(MEMORY, load_arrays(model_file))

@@ -26,10 +26,6 @@ def weighted(upload: Arrays, weight: int) -> Arrays:
     return prefixed(TOTAL, {n: weight * a for n, a in arrays.items()}) | prefixed(WEIGHT, weights)
 
 
-def weighted_shapes(model: Arrays) -> Shapes:
-    return {TOTAL + n: a.shape for n, a in model.items()} | {WEIGHT + n: (1,) for n in model}
-
-
 def weighted_mean(total: Arrays) -> Arrays:
     """From the sum of such terms to the upload of one site that stands for all."""
     weights = {name: weight.item() for name, weight in under(WEIGHT, total).items() if weight > 0}

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fedcss.core.labels import class_key
-from fedcss.core.payloads import Arrays, Payload, by_class, flatten
+from fedcss.core.payloads import Arrays, Payload, added, by_class, flatten
 from fedcss.learning.classifier import Verdict
 from fedcss.learning.device import device
 from fedcss.method.classification.inference import Inference, embedder
@@ -45,10 +45,7 @@ class NearestMeanServer(WeightsServer):
     ) -> Arrays:
         if round_index < self.settings.training.at(step.index).rounds:
             return super().aggregate(model, uploads, step, round_index)
-        sums: Arrays = {}
-        for name, array in (pair for upload in uploads for pair in upload.arrays.items()):
-            sums[name] = array + sums.get(name, 0)
-        return model | sums
+        return model | added(upload.arrays for upload in uploads)
 
 
 def nearest_mean_predictor(

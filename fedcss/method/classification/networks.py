@@ -59,10 +59,8 @@ class ClassificationMethod(WeightsMethod["Classifier"]):
             yield ("privacy", "dp"), f"{cause}; use a strategy without exemplars"
 
     def first_step(self) -> object | None:
-        own = (
-            getattr(type(self), h) is not getattr(ClassificationMethod, h) for h in FIRST_STEP_HOOKS
-        )
-        return None if any(own) else ("classifier", self.marginal, self.balance)
+        own = self.departs_from(ClassificationMethod, FIRST_STEP_HOOKS)
+        return None if own else ("classifier", self.marginal, self.balance)
 
     def site(self, turn: Turn) -> SiteHalf:
         from fedcss.method.classification.site import ClassificationSite

@@ -83,10 +83,8 @@ class SegmentationMethod(WeightsMethod["Segmenter"]):
         super().check(settings)
 
     def first_step(self) -> object | None:
-        own = (
-            getattr(type(self), h) is not getattr(SegmentationMethod, h) for h in FIRST_STEP_HOOKS
-        )
-        return None if any(own) else ("segmenter", self.marginal, self.background_weight)
+        own = self.departs_from(SegmentationMethod, FIRST_STEP_HOOKS)
+        return None if own else ("segmenter", self.marginal, self.background_weight)
 
     def site(self, turn: Turn) -> SiteHalf:
         from fedcss.method.segmentation.site import SegmentationSite

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from fedcss.core.payloads import Arrays, Kind, per_class_kind
+from fedcss.core.payloads import Arrays, Kind, added, per_class_kind
 from fedcss.method.protocol import ServerHalf, Strategy
 from fedcss.scenario.options import Problem
 from fedcss.scenario.settings import Settings
@@ -26,8 +26,7 @@ class FrozenMethod(Strategy):
 
     def join(self, summaries: Iterable[Arrays]) -> Arrays:
         """One summary from several of the same class. By default, their sum."""
-        first, *others = summaries
-        return {name: sum((one[name] for one in others), array) for name, array in first.items()}
+        return added(summaries)
 
     def conflicts(self, settings: Settings, steps: Sequence[Step]) -> Iterator[Problem]:
         privacy, kinds = settings.privacy, self.sends(settings)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 
 from fedcss.core.labels import class_key
-from fedcss.core.payloads import Arrays, Payload, by_class, flatten
+from fedcss.core.payloads import Arrays, Payload, added, by_class, flatten
 from fedcss.learning import mixtures
 from fedcss.learning.moments import moments
 from fedcss.method.classification.base import FeatureClassifier
@@ -49,10 +49,7 @@ class MaximisationServer(StatisticsServer):
     def aggregate(
         self, model: Arrays, uploads: Iterable[Payload], step: Step, round_index: int
     ) -> Arrays:
-        totals: Arrays = {}
-        for name, array in (pair for upload in uploads for pair in upload.arrays.items()):
-            totals[name] = array + totals.get(name, 0)
-        for key, sums in by_class(totals).items():
+        for key, sums in by_class(added(upload.arrays for upload in uploads)).items():
             if sums["counts"].sum() > 0:
                 model = model | self._iterate(by_class(model), key, sums, round_index)
         if round_index + 1 < self.method.rounds(self.settings, step):

@@ -59,6 +59,10 @@ class WeightsMethod(Strategy, Generic[N]):
         )
         return {n: a for n, a in model.items() if n.startswith(trained) and a.is_floating_point()}
 
+    def departs_from(self, base: type, hooks: Sequence[str]) -> bool:
+        """Whether it overrides any of a base's hooks."""
+        return any(getattr(type(self), hook) is not getattr(base, hook) for hook in hooks)
+
     def rounds(self, settings: Settings, step: Step) -> int:
         return settings.training.at(step.index).rounds
 
