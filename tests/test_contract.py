@@ -71,6 +71,7 @@ def scenario(folder, case):
         "model": tiny.SEGMENTATION["model"] | {"layers": 4, "head_width": 16},
         "aggregation": {"name": "fedavg"},
         "privacy": {"min_count": 2},
+        "evaluation": {"every": 1},
     }
     return tiny.write(folder / case, document)
 
@@ -119,6 +120,9 @@ def test_the_contract(case, on_ray, tmp_path, monkeypatch):
     sent = result.messages.query("receiver == 'server' and kind != 'evaluation'")
     assert set(sent.kind) == set(declared)
     assert all(set(row.fields.split()) <= declared[row.kind] for row in sent.itertuples())
+
+    last_round = result.rounds.groupby(["step", "site", "class", "metric"]).value.last()
+    assert len(last_round) and last_round.to_dict().items() <= result.scores.items()
 
     first = result.metrics.query("step == 0 and site == 'all' and `class` == 'new'").set_index(
         "metric"

@@ -35,7 +35,11 @@ def batch(tmp_path_factory):
         sites={name: {"arrivals": arrivals} for name in SITES},
         training={"rounds": 1, "updates": 1},
         privacy={"min_count": 3},
-        evaluation={"corruptions": ["gaussian_noise", "contrast"], "severities": [1, 5]},
+        evaluation={
+            "corruptions": ["gaussian_noise", "contrast"],
+            "severities": [1, 5],
+            "every": 1,
+        },
         sweep={"strategy.name": ["ncm", "local"], "data.split.seed": [0, 1]},
     )
     results = fedcss.run(path, folder / "runs", backend="serial", progress=False)
@@ -99,6 +103,7 @@ class TestABatch:
         assert {
             "Arrivals",
             "Scores",
+            "Rounds",
             "Sites",
             "Confusion",
             "Messages",

@@ -96,6 +96,7 @@ def outputs(folder):
     paths = [
         *folder.glob("model.safetensors"),
         *folder.glob("models/*"),
+        *folder.glob("rounds.csv"),
         *map(folder.joinpath, tables),
     ]
     assert len(paths) > len(tables)

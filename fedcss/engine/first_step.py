@@ -24,7 +24,8 @@ def share_first_step(federation: Federation) -> bool:
     stages = 1 + federation.rounds(federation.plan.steps[0])
     plug_in = not type(federation.strategy).__module__.startswith("fedcss.")
     unique = scenario.privacy.dp or plug_in or federation.strategy.personal(scenario)
-    if len(journal.entries) >= stages or unique or federation.strategy.first_step() is None:
+    unshared = unique or scenario.evaluation.every or federation.strategy.first_step() is None
+    if len(journal.entries) >= stages or unshared:
         return False
 
     def train() -> Arrays:

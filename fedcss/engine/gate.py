@@ -87,13 +87,14 @@ class Gate:
         return {name: array for name, array in arrays.items() if name.partition("/")[0] in kept}
 
     def _download(self, action: Action) -> Kind | None:
-        fixed = {"evaluate": MODEL_TO_SCORE, "mask": MASKED}
+        fixed = {"validate": MODEL_TO_SCORE, "evaluate": MODEL_TO_SCORE, "mask": MASKED}
         return fixed.get(action) or self.strategy.receives(self.settings)
 
     def _uploads(self, action: Action) -> Sequence[Kind]:
         if action == "train":
             return self.strategy.sends(self.settings)
-        return {"evaluate": (CONFUSIONS,), "mask": (MASKED,)}.get(action, ())
+        fixed = {"validate": (CONFUSIONS,), "evaluate": (CONFUSIONS,), "mask": (MASKED,)}
+        return fixed.get(action, ())
 
     def _admit(self, payload: Payload, declared: Sequence[Kind], model: Arrays) -> Kind:
         refusal = f"refused a message of '{self.strategy.name}'"

@@ -25,7 +25,7 @@ from fedcss.privacy.noise import Mechanism, noisy_mean
 from fedcss.scenario.timeline import Step
 from fedcss.store.arrays import load_arrays, save_arrays
 from fedcss.store.files import private_folder
-from fedcss.store.journal import Entry, Journal
+from fedcss.store.journal import Entry, Journal, Validation
 from fedcss.store.run_folder import SUM, RunFolder
 
 
@@ -102,6 +102,17 @@ class Federation:
             self._publish(self.server.aggregate(model, payloads, stage.step, stage.round))
             for upload in uploads:
                 self._record(stage, upload)
+        if (every := self.plan.scenario.evaluation.every) and (stage.round + 1) % every == 0:
+            self._validate(stage, courier)
+
+    def _validate(self, stage: Stage, courier: Courier) -> None:
+        with self._phase("evaluation", stage):
+            published = self.journal.file_of(self.entry.model)
+            for upload in courier.ask("validate", list(self.plan.sites), published):
+                confusion = upload.read().arrays["validation"].tolist()
+                self.entry.validations.append(
+                    Validation(stage.step.index, stage.round, upload.site, confusion)
+                )
 
     def _close(self, stage: Stage, courier: Courier) -> None:
         model_file = self.journal.model_file

@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 
 from fedcss.core.errors import InputError, RunError
 
-Action = Literal["begin", "train", "mask", "remember", "evaluate"]
+Action = Literal["begin", "train", "mask", "validate", "remember", "evaluate"]
 
 
 @dataclass(frozen=True)

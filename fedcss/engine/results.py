@@ -16,7 +16,6 @@ from fedcss.engine.plan import Plan, privacy_terms
 from fedcss.learning.device import arithmetic, versions
 from fedcss.metrics.calibration import PLAIN, TEMPERATURES, best_temperature, calibration_error
 from fedcss.metrics.history import Score, score_history
-from fedcss.scenario.timeline import Step
 from fedcss.store.files import write_csv
 from fedcss.store.journal import Absence, Entry, Message, Spending
 from fedcss.store.run_folder import RunFolder
@@ -54,9 +53,12 @@ def write_tables(plan: Plan, folder: RunFolder, entries: Sequence[Entry]) -> Non
         write_csv(
             folder.table("ledger"), Spending._fields, [s for e in entries for s in e.spending]
         )
+    if plan.scenario.evaluation.every:
+        header = ("step", "round", "site", "class", "metric", "value")
+        write_csv(folder.table("rounds"), header, _by_round(plan, entries))
     if entries and "corrupted" in entries[-1].totals:
-        header = ("corruption", "severity", "metric", "value")
-        write_csv(folder.table("robustness"), header, _robustness(plan, entries[-1]))
+        conditions = ("corruption", "severity", "metric", "value")
+        write_csv(folder.table("robustness"), conditions, _robustness(plan, entries[-1]))
 
 
 def outcome(plan: Plan, entries: Sequence[Entry]) -> dict[str, Any]:
@@ -118,9 +120,18 @@ def _scores(plan: Plan, entries: Sequence[Entry], site: str, part: str) -> Itera
                 )
 
 
+def _by_round(plan: Plan, entries: Sequence[Entry]) -> Iterator[tuple[object, ...]]:
+    task, groups = plan.scenario.task, plan.scenario.evaluation.groups
+    for found in (entry.validations for entry in entries if entry.validations):
+        step, confusions = plan.steps[found[0].step], {one.site: one.confusion for one in found}
+        for site, confusion in ({ALL: np.sum([*confusions.values()], 0)} | confusions).items():
+            for s in score_history(task, [step], [np.array(confusion)], groups):
+                yield s.step, found[0].round, site, s.label, f"validation_{s.metric}", s.value
+
+
 def _robustness(plan: Plan, entry: Entry) -> Iterator[tuple[object, ...]]:
     """Severity 0 is the clean test set."""
-    task, step = plan.scenario.task, Step(0, (), plan.steps[-1].classes)
+    task, step = plan.scenario.task, plan.steps[-1]
     conditions = [("none", 0), *plan.scenario.evaluation.conditions]
     confusions = [*_history([entry], ALL, "test"), *np.array(entry.totals["corrupted"])]
     for condition, confusion in zip(conditions, confusions, strict=True):

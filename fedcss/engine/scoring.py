@@ -28,6 +28,10 @@ class Scorer:
     predictor: Predictor
     classes: tuple[str, ...]
 
+    def validate(self, validation: View) -> Arrays:
+        """Within a step, the test images stay unseen."""
+        return {"validation": torch.from_numpy(self._score(validation)[0])}
+
     def report(self, test: View, validation: View, *, final: bool) -> Arrays:
         """Corruptions are scored after the final step alone."""
         (tested, test_table), (validated, validation_table) = map(self._score, (test, validation))

@@ -72,7 +72,7 @@ class SiteHost:
         model = self._own_model(request, download)
         if request.action == "train":
             return self._train(request, model)
-        if request.action == "evaluate":
+        if request.action in ("validate", "evaluate"):
             return self._evaluate(request, model)
         if request.action == "begin":
             save_arrays(_previous(request.folder, request.step), model)
@@ -88,8 +88,8 @@ class SiteHost:
             grow, steps = self.strategy.server(self.settings).grow, self.steps[: request.step + 1]
             path = request.folder / "scratch" / f"untrained-{request.step}.safetensors"
             download = once(path, lambda: reduce(grow, steps, {}))
-        closing = request.action in ("remember", "evaluate")
-        return download | own_arrays(request.folder).before(request.step, request.round + closing)
+        trained = request.action in ("validate", "remember", "evaluate")
+        return download | own_arrays(request.folder).before(request.step, request.round + trained)
 
     def _train(self, request: Request, model: Arrays) -> Reply:
         settings, turn = self.settings, self._turn(request)
@@ -120,15 +120,17 @@ class SiteHost:
     def _evaluate(self, request: Request, model: Arrays) -> Reply:
         step = self.steps[request.step]
         predictor = self.strategy.predictor(self.settings, model, step.classes)
-        views = (
-            scoring_view(self.source, self.holdings, p, step.classes)
-            for p in ("test", "validation")
+        scorer = Scorer(self.settings, predictor, step.classes)
+        test, validation = (
+            scoring_view(self.source, self.holdings, part, step.classes)
+            for part in ("test", "validation")
         )
-        scores = Scorer(self.settings, predictor, step.classes).report(
-            *views, final=step == self.steps[-1]
-        )
-        shutil.rmtree(request.folder / "scratch", ignore_errors=True)
-        _previous(request.folder, request.step - 1).unlink(missing_ok=True)
+        if request.action == "validate":
+            scores = scorer.validate(validation)
+        else:
+            scores = scorer.report(test, validation, final=step == self.steps[-1])
+            shutil.rmtree(request.folder / "scratch", ignore_errors=True)
+            _previous(request.folder, request.step - 1).unlink(missing_ok=True)
         return _reply(request, self._release(request, Payload(CONFUSIONS.name, scores), {}))
 
     def _release(

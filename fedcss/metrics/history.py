@@ -35,7 +35,7 @@ def score_history(
         lesion = np.array([name != BACKGROUND for name in step.classes])
         old = np.arange(len(lesion)) < len(step.old)
         main = iou(confusion) if task == "segmentation" else recall(confusion)
-        best = np.pad(best, (0, len(step.new)), constant_values=np.nan)
+        best = np.pad(best, (0, len(main) - len(best)), constant_values=np.nan)
         forgetting, best = best - main, np.fmax(best, main)
         means = {
             (ALL, HEADLINE[task]): _mean(main),

@@ -5,6 +5,7 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
@@ -12,7 +13,7 @@ from fedcss.core.labels import ALL, NEW, OLD, SERVER
 from fedcss.report.audit_page import strongest
 from fedcss.report.blocks import TITLES, Cell, Line, Page, Plot, Section, Table, in_units
 from fedcss.report.result import Result
-from fedcss.report.run_page import by_severity
+from fedcss.report.run_page import by_round, by_severity
 
 Series = Mapping[str, Sequence[Result]]
 
@@ -90,6 +91,10 @@ def _comparison(name: str, family: Series) -> Iterator[Table | Plot | str]:
         ("step", TITLES[headline]),
         _lines(curves),
     )
+    curves = {key: [by_round(one)[ALL] for one in results] for key, results in shown.items()}
+    if lines := [replace(line, margins=None) for line in _lines(curves)]:
+        axes = ("rounds in all", TITLES[headline])
+        yield Plot(f"{name}-rounds", "Mean validation score during training", axes, lines)
     curves = {key: [by_severity(one) for one in results] for key, results in shown.items()}
     if lines := _lines(curves):
         yield Plot(f"{name}-robustness", "Under corruption", ("severity", TITLES[headline]), lines)

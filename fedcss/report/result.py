@@ -22,6 +22,7 @@ NUMBERS = dict.fromkeys(("step", "round", "bytes", "count", "severity"), int) | 
 OPTIONAL = {
     "arrivals": ("step", "site", "class", "images"),
     "ledger": ("step", "round", "site", "epsilon"),
+    "rounds": ("step", "round", "site", "class", "metric", "value"),
     "robustness": ("corruption", "severity", "metric", "value"),
 }
 """The tables that not every run has, with their columns."""
@@ -91,6 +92,10 @@ class Result:
     @property
     def ledger(self) -> "pd.DataFrame":
         return self._frame("ledger")
+
+    @property
+    def rounds(self) -> "pd.DataFrame":
+        return self._frame("rounds")
 
     @property
     def robustness(self) -> "pd.DataFrame":

@@ -17,6 +17,7 @@ def run_page(result: Result) -> Page:
     sections = [
         *_arrivals(result),
         _by_step(result, scores),
+        *_rounds(result),
         _by_site(result, scores),
         _confusion(result),
         _traffic(result),
@@ -98,6 +99,33 @@ def _by_step(result: Result, scores: Scores) -> Section:
             Table("forgetting", title, ["class", *(f"step {s}" for s in steps[1:])], rows)
         )
     return Section("Scores", blocks)
+
+
+def by_round(result: Result) -> dict[str, dict[int, float]]:
+    """The validation score of `all` and of each class, by the rounds since the run began."""
+    rows = [row for row in result.rows("rounds") if row["site"] == ALL]
+    messages = result.rows("messages") if rows else []
+    lengths = {int(row["step"]): int(row["round"]) + 1 for row in messages}
+    main = {f"validation_{metric}" for metric in (result.headline, result.per_class)}
+    curves: dict[str, dict[int, float]] = defaultdict(dict)
+    for row in (row for row in rows if row["metric"] in main):
+        earlier = sum(rounds for step, rounds in lengths.items() if step < int(row["step"]))
+        curves[row["class"]][earlier + int(row["round"]) + 1] = float(row["value"])
+    return curves
+
+
+def _rounds(result: Result) -> Iterator[Section]:
+    if curves := by_round(result):
+        classes = result.summary["classes"]
+        titles = {ALL: TITLES[result.headline]} | {
+            c: c for c in classes if len(classes) <= MOST_LINES
+        }
+        lines = [
+            Line(title, list(curves[label]), list(curves[label].values()), leading=label == ALL)
+            for label, title in titles.items()
+        ]
+        axes = ("rounds in all", "per cent")
+        yield Section("Rounds", [Plot("rounds", "Validation scores during training", axes, lines)])
 
 
 def _by_site(result: Result, scores: Scores) -> Section:

@@ -259,6 +259,8 @@ class Evaluation(Options):
     ] = (1, 2, 3, 4, 5)
     groups: dict[Name, Names] = Field(default_factory=dict)
     """Sets of classes whose mean score is reported."""
+    every: PositiveInt | None = None
+    """Score the validation images after every n-th round too, for `rounds.csv`."""
 
     @property
     def conditions(self) -> list[tuple[str, int]]:

@@ -40,6 +40,15 @@ class Spending(NamedTuple):
     epsilon: float
 
 
+class Validation(NamedTuple):
+    """A site's confusion matrix on its validation images, after a round."""
+
+    step: int
+    round: int
+    site: str
+    confusion: list[list[int]]
+
+
 @dataclass
 class Entry:
     """What happened in one stage."""
@@ -54,6 +63,7 @@ class Entry:
     spending: list[Spending] = field(default_factory=list)
     totals: dict[str, list[Any]] = field(default_factory=dict)
     """What else the sites have scored, summed over them."""
+    validations: list[Validation] = field(default_factory=list)
 
 
 _ENTRY = TypeAdapter(Entry)
