@@ -24,11 +24,11 @@ class DR(RehearsalMethod):
     def objective(self, batch: "Batch") -> "Tensor":
         """The cross-entropy is not in the original, where nothing sets one head against another."""
         logits, old, new = batch.student.logits, batch.replayed, batch.own_new
-        loss = batch.cross_entropy() + self._distil(logits[old], batch.teacher.logits[old])
+        loss = batch.cross_entropy() + self._distil(logits, batch.teacher.logits, old)
         if not (batch.specialist and len(new)):
             return loss
-        return loss + self._distil(logits[~old][:, new], batch.expert.logits[~old][:, new])
+        return loss + self._distil(logits[:, new], batch.expert.logits[:, new], ~old)
 
-    def _distil(self, logits: "Tensor", targets: "Tensor") -> "Tensor":
+    def _distil(self, logits: "Tensor", targets: "Tensor", chosen: "Tensor") -> "Tensor":
         losses = learning.plain_distillation(logits, targets, self.temperature)
-        return losses.sum() / max(1, len(losses))
+        return learning.mean_where(chosen, losses)

@@ -38,5 +38,4 @@ class Sure(SegmentationMethod):
         return "sure", self.background_weight, self.scepticism
 
     def _loss(self, batch: "Batch", labels: "Tensor") -> "Tensor":
-        lenient, plain = (batch.cross_entropy(b, labels) for b in (batch.foreign, batch.background))
-        return lenient.lerp(plain, self.scepticism).mean()
+        return batch.cross_entropy(batch.foreign, labels, self.scepticism).mean()

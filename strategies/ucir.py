@@ -44,7 +44,7 @@ class UCIR(RehearsalMethod):
         """How far an old image's closest new classes come within the margin of its own."""
         assert isinstance(batch.network, learning.CosineClassifier)
         old, new = batch.labels < len(batch.step.old), batch.own_new
-        cosines = batch.network.cosines(batch.student.features[old])
+        cosines = batch.network.cosines(batch.student.features)
         rivals = cosines[:, new].topk(min(RIVALS, len(new))).values
-        shortfalls = (self.margin - cosines.gather(1, batch.labels[old, None]) + rivals).relu()
-        return shortfalls.sum() / max(1, shortfalls.numel())
+        shortfalls = (self.margin - cosines.gather(1, batch.labels[:, None]) + rivals).relu()
+        return learning.mean_where(old[:, None].expand_as(shortfalls), shortfalls)

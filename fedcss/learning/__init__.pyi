@@ -13,6 +13,7 @@ from .distillation import spatial_distance as spatial_distance
 from .distillation import unbiased_distillation as unbiased_distillation
 from .encoders import encoder_family as encoder_family
 from .losses import cross_entropy_map as cross_entropy_map
+from .losses import mean_where as mean_where
 from .mixtures import fit_releasable_mixtures as fit_releasable_mixtures
 from .mixtures import log_likelihood as log_likelihood
 from .mixtures import pool_mixtures as pool_mixtures

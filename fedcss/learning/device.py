@@ -43,6 +43,11 @@ def device() -> torch.device:
     return torch.device("cuda" if _GPU_ALLOWED.get() and torch.cuda.is_available() else "cpu")
 
 
+def on_device(array: torch.Tensor) -> torch.Tensor:
+    """A copy that does not wait for the work that a GPU still has queued."""
+    return array.to(device(), non_blocking=True)
+
+
 def precision() -> torch.dtype:
     """The type that convolutions and matrix products run in."""
     return _precision(device().type) if _HALF_ALLOWED.get() else torch.float32

@@ -17,7 +17,8 @@ DOMAINS = len(TINTS)
 def tint(images: Tensor) -> tuple[Tensor, Tensor]:
     """The images, which take turns at the domains, and the domain of each."""
     domains = torch.arange(len(images), device=images.device) % DOMAINS
-    return (images * images.new_tensor(TINTS)[domains, :, None, None]).clamp_max(255), domains
+    tints = torch.tensor(TINTS).to(images, non_blocking=True)
+    return (images * tints[domains, :, None, None]).clamp_max(255), domains
 
 
 class Disentangler(nn.Module):
@@ -76,7 +77,7 @@ class Disentangler(nn.Module):
         return main + critics
 
     def _noise(self, draw: Callable[..., Tensor], like: Tensor) -> Tensor:
-        return draw(like.shape, generator=self.random).to(like)
+        return draw(like.shape, generator=self.random).to(like, non_blocking=True)
 
 
 def _summariser(channels: int, outputs: int) -> nn.Module:

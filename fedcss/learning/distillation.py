@@ -1,6 +1,7 @@
 """Losses that hold a model close to the previous step's."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -31,30 +32,41 @@ def fold_logits(logits: Tensor, old: int) -> Tensor:
 
 def local_pod(maps: Tensor, teacher_maps: Tensor) -> Tensor:
     """PLOP's distance between row and column means of squared maps, in cells of three sizes."""
-    difference = _squares_apart(maps, teacher_maps)
-    height, width = difference.shape[2:]
-    means = []
-    for scale in (scale for scale in POD_SCALES if scale <= min(height, width)):
-        rows, columns = height // scale, width // scale
-        corner = difference[..., : rows * scale, : columns * scale]
-        cells = corner.unflatten(3, (scale, columns)).unflatten(2, (scale, rows))
-        means += [cells.mean(5).flatten(1), cells.mean(3).flatten(1)]
-    return _mean_norm(torch.cat(means, 1))
+    pixels = _squares_apart(maps, teacher_maps).permute(0, 2, 3, 1)
+    scales = [scale for scale in POD_SCALES if scale <= min(pixels.shape[1:3])]
+    (rows, kept_rows), (columns, kept_columns) = (
+        (one.to(pixels, non_blocking=True) for one in _cells(side, scales))
+        for side in pixels.shape[1:3]
+    )
+    down = _over_rows(rows, pixels) * kept_columns[..., None]
+    across = columns @ pixels * kept_rows.T[..., None]
+    return _mean_norm(torch.cat([down.flatten(1), across.flatten(1)], 1))
+
+
+def _cells(side: int, scales: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """(cells, side): the weights of each cell's mean, and the pixels that its scale covers."""
+    cell_of = [(scale, torch.arange(side) // (side // scale)) for scale in scales]
+    inside = torch.stack([cell == at for scale, cell in cell_of for at in range(scale)])
+    covered = torch.stack([cell < scale for scale, cell in cell_of for _ in range(scale)])
+    return inside.double() / inside.sum(1, keepdim=True), covered
 
 
 def spatial_distance(maps: Tensor, teacher_maps: Tensor) -> Tensor:
-    """RCIL's distance between box means of squared maps. Boxes are read from a table of sums."""
-    reach = max(BOX_SIDES) // 2
-    difference = _squares_apart(maps, teacher_maps)
-    height, width = difference.shape[2:]
-    sums = F.pad(difference, (reach + 1, reach) * 2).cumsum(2).cumsum(3)
+    """RCIL's distance between box means of squared maps, which are padded with zeros."""
+    pixels = _squares_apart(maps, teacher_maps).permute(0, 2, 3, 1)
     norms = []
-    for side in BOX_SIDES:
-        low, high = reach - side // 2, reach + side // 2
-        rows = sums.narrow(2, high, height + 1) - sums.narrow(2, low, height + 1)
-        boxes = rows.narrow(3, high, width + 1) - rows.narrow(3, low, width + 1)
-        norms.append(_mean_norm(boxes) / side**2)
+    for box in BOX_SIDES:
+        rows, columns = (
+            pixels.new_ones(side + 1, side).triu(-box // 2).tril(box // 2 - 1)
+            for side in pixels.shape[1:3]
+        )
+        norms.append(_mean_norm(columns @ _over_rows(rows, pixels)) / box**2)
     return torch.stack(norms).mean()
+
+
+def _over_rows(weights: Tensor, pixels: Tensor) -> Tensor:
+    """Weighted sums of the rows of (images, height, width, channels), as one matrix product."""
+    return (weights @ pixels.flatten(2)).unflatten(2, pixels.shape[2:])
 
 
 def channel_distance(maps: Tensor, teacher_maps: Tensor) -> Tensor:

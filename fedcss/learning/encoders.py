@@ -113,7 +113,8 @@ class LightHead(nn.Module):
         self.neighbours = nn.Conv2d(width, width, 3, padding=1, groups=width // 8)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        joined = F.gelu(self.token(tokens) + self.context(tokens.mean((2, 3), keepdim=True)))
+        mean = F.avg_pool2d(tokens, tokens.shape[2:])  # On a CPU, `mean` first copies to float32.
+        joined = F.gelu(self.token(tokens) + self.context(mean))
         return joined + F.gelu(self.neighbours(joined))
 
 

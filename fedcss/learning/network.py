@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from fedcss.core.labels import class_key
 from fedcss.core.payloads import Arrays
@@ -64,9 +65,22 @@ class Network(nn.Module):
 N = TypeVar("N", bound=nn.Module)
 
 
+class _Undrawn(TorchFunctionMode):
+    """Skips what draws initial weights, which torch would go through in Python for hollow ones."""
+
+    DRAWING = ("uniform_", "normal_", "erfinv_", "mul_", "add_", "clamp_")
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.__name__.endswith(self.DRAWING):
+            array = args[0] if args else kwargs["tensor"]
+            if array.is_meta:
+                return array
+        return func(*args, **kwargs or {})
+
+
 def hollow(build: Callable[[], N]) -> N:
     """A network whose arrays have shapes but no memory, which takes no time to make."""
-    with torch.device("meta"):
+    with torch.device("meta"), _Undrawn():
         return build()
 
 

@@ -13,6 +13,16 @@ from fedcss.learning.network import INFERENCE_BATCH, Network
 from fedcss.scenario.settings import Model
 
 
+def enlarge(maps: Tensor, size: Sequence[int]) -> Tensor:
+    """Bilinearly. As two matrix products it is four times as quick, backward pass included."""
+    identities = (torch.eye(side, dtype=maps.dtype, device=maps.device) for side in maps.shape[2:])
+    rows, columns = (
+        F.interpolate(identity[None], side, mode="linear")[0]
+        for identity, side in zip(identities, size, strict=True)
+    )
+    return rows.T @ (maps @ columns)
+
+
 class Prediction(NamedTuple):
     maps: list[Tensor]
     """The encoder's maps, unless it is frozen, and then the head's."""
@@ -20,7 +30,7 @@ class Prediction(NamedTuple):
     """At the resolution of the head."""
 
     def logits(self, size: Sequence[int]) -> Tensor:
-        return F.interpolate(self.small_logits, tuple(size), mode="bilinear")
+        return enlarge(self.small_logits, size)
 
 
 class Segmenter(Network):

@@ -32,7 +32,7 @@ class Twin(nn.Module):
         if not self.training:
             return (kept + learnt) / 2
         shares = torch.randint(3, (kept.shape[1], 1, 1), generator=self.random) / 2
-        return torch.lerp(learnt, kept, shares.to(kept))
+        return torch.lerp(learnt, kept, shares.to(kept, non_blocking=True))
 
 
 def add_twins(network: nn.Module) -> None:

@@ -19,7 +19,7 @@ from fedcss.learning.singan.networks import Stack, gradient_penalty, initial_wei
 from fedcss.learning.singan.schedule import GanSchedule
 
 NOISE_SHARE = 0.1
-MOST_ACTIVATIONS = {"cuda": 100_000_000, "cpu": 500_000}
+MOST_ACTIVATIONS = {"cuda": 100_000_000, "cpu": 1_000_000}
 """Values in one layer's output. It bounds the memory, and on a CPU keeps the work in cache."""
 
 Size = tuple[int, int]

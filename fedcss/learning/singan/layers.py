@@ -30,8 +30,11 @@ def _convolve(maps: Tensor, kernel: Tensor, groups: int, transposed: bool) -> Te
 
 
 def _runs_transposed(kernel: Tensor, transposed: bool) -> bool:
-    """At these widths cuDNN runs one kind group by group, which takes three times as long."""
-    return {64: True, 128: False}.get(kernel.shape[1], transposed) if kernel.is_cuda else transposed
+    """At these widths cuDNN runs one kind group by group, which takes three times as long.
+
+    On a CPU the plain kind is the quicker.
+    """
+    return kernel.is_cuda and {64: True, 128: False}.get(kernel.shape[1], transposed)
 
 
 class _Convolution(torch.autograd.Function):

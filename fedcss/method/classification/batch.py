@@ -24,6 +24,8 @@ class Batch:
     """(images,): which are exemplars."""
     foreign: Tensor
     """(classes,): the new classes that only other sites bring."""
+    own_new: Tensor
+    """The indices of the new classes that this site brings."""
     network: Classifier
     previous: Callable[[], Classifier]
     specialist: Classifier | None = None
@@ -47,11 +49,6 @@ class Batch:
         assert self.specialist
         with torch.no_grad():
             return self.specialist(self.images)
-
-    @property
-    def own_new(self) -> Tensor:
-        """The indices of the new classes that this site brings."""
-        return (~self.foreign[len(self.step.old) :]).nonzero()[:, 0] + len(self.step.old)
 
     def cross_entropy(self) -> Tensor:
         """Over all classes but the foreign ones."""

@@ -1,6 +1,6 @@
 """The site half of a method that trains a classification network."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from functools import cached_property
 
 import torch
@@ -12,7 +12,7 @@ from fedcss.data.view import View
 from fedcss.learning.augmentation import random_views, view_images
 from fedcss.learning.batches import draw_batches
 from fedcss.learning.classifier import Classifier
-from fedcss.learning.device import device, seeded
+from fedcss.learning.device import on_device, seeded
 from fedcss.method.classification.batch import Batch
 from fedcss.method.classification.exemplars import (
     Exemplars,
@@ -23,6 +23,7 @@ from fedcss.method.classification.exemplars import (
 from fedcss.method.classification.networks import ClassificationMethod
 from fedcss.method.pixels import images_of
 from fedcss.method.protocol import Turn
+from fedcss.method.weights.examples import Examples
 from fedcss.method.weights.site import Loss, WeightsSite
 from fedcss.store.cache import once
 
@@ -75,7 +76,7 @@ class ClassificationSite(WeightsSite):
     def loss(
         self,
         network: Classifier,
-        images: Sequence[Tensor],
+        images: Examples,
         labels: Tensor,
         purpose: object,
         specialist: Classifier | None,
@@ -86,14 +87,18 @@ class ClassificationSite(WeightsSite):
             self.method.objective if turn.step.old else self.method.first_objective
         )
         others = set(turn.step.new) - set(turn.view.labelled) if self.marginal else set()
-        foreign = torch.tensor([name in others for name in turn.step.classes], device=device())
+        foreign = torch.tensor([name in others for name in turn.step.classes])
+        own_new = (~foreign[len(turn.step.old) :]).nonzero()[:, 0] + len(turn.step.old)
+        classes = on_device(foreign), on_device(own_new)
 
         def loss_of(indices: Tensor) -> Tensor:
-            chosen = torch.stack([images[index] for index in indices.tolist()]).to(device())
-            seen = view_images(chosen, random_views(len(indices), self.training, random))
-            flags = labels[indices].to(device()), (indices >= len(turn.view)).to(device())
+            views = random_views(len(indices), self.training, random)
+            seen = view_images(images.take("inputs", indices), views)
+            flags = on_device(labels[indices]), on_device(indices >= len(turn.view))
             return objective(
-                Batch(turn.steps, seen, *flags, foreign, network, lambda: self._teacher, specialist)
+                Batch(
+                    turn.steps, seen, *flags, *classes, network, lambda: self._teacher, specialist
+                )
             )
 
         return loss_of
@@ -103,15 +108,15 @@ class ClassificationSite(WeightsSite):
         return recall_exemplars(self.turn)
 
     @cached_property
-    def _images(self) -> list[Tensor]:
+    def _images(self) -> Examples:
         """Gathered in the first round of a step, and then read from files mapped to memory."""
 
-        def gather(number: int, view: View) -> Tensor:
+        def gather(number: int, view: View) -> Arrays:
             path = self.turn.scratch / f"images-{number}.safetensors"
-            return once(path, lambda: {"images": images_of(view)})["images"]
+            return once(path, lambda: {"inputs": images_of(view)})
 
         chunks = [gather(*pair) for pair in enumerate(self.turn.view.chunks(CHUNK))]
-        return [image for chunk in (*chunks, self._kept.images) for image in chunk]
+        return Examples([*chunks, {"inputs": self._kept.images}])
 
     @cached_property
     def _teacher(self) -> Classifier:
@@ -159,8 +164,7 @@ class BalancingSite(ClassificationSite):
         self.training = self.training.model_copy(update={"rounds": extra, "learning_rate": rate})
         network, random = self.learner(model), seeded(self.turn.seed(round_index, "batches"))
         batches = draw_batches(len(subset.labels), 0, self.training, None, random)
-        loss_of = self.loss(
-            network, list(subset.images), subset.labels, round_index, self.network(unbalanced)
-        )
+        images = Examples([{"inputs": subset.images}])
+        loss_of = self.loss(network, images, subset.labels, round_index, self.network(unbalanced))
         self.fit(network, loss_of, list(batches), round_index - usual)
         return self.upload(network, len(subset.labels))

@@ -86,10 +86,12 @@ class Batch:
         """(images, classes): the background, and the new classes that other sites bring."""
         return self.background | (self.unlabelled & (self._channels >= len(self.step.old)))
 
-    def cross_entropy(self, background: Tensor, labels: Tensor | None = None) -> Tensor:
+    def cross_entropy(
+        self, background: Tensor, labels: Tensor | None = None, scepticism: float = 0
+    ) -> Tensor:
         """For each pixel, with the label 0 read as any of the `background` classes."""
         labels = self.labels if labels is None else labels
-        losses = cross_entropy_map(self.perturb(self.logits), labels, background)
+        losses = cross_entropy_map(self.perturb(self.logits), labels, background, scepticism)
         return losses.where(labels != 0, self.background_weight * losses)
 
     @property

@@ -9,33 +9,24 @@ from torch import Tensor
 from fedcss.core.payloads import Arrays
 from fedcss.data.view import View
 from fedcss.learning.augmentation import random_views, view_images, view_labels, whole_views
-from fedcss.learning.device import device, seeded
+from fedcss.learning.device import seeded
 from fedcss.method.pixels import images_of, label_maps_of
 from fedcss.method.protocol import Turn
 from fedcss.method.replay.memory import recall
 from fedcss.method.segmentation.inference import Inference
+from fedcss.method.weights.examples import Examples
 from fedcss.scenario.settings import Training
 
 CHUNK = 64
 """Examples are prepared this many at a time, and then read from files that are mapped to memory."""
 
-RESIDENT_BYTES = 2 * 2**30
-"""A training set up to this size is moved to the GPU whole, and a larger one batch by batch."""
 
-
-class Examples:
-    """Images that are augmented afresh for every batch."""
+class Frames(Examples):
+    """`inputs`, `labels`, `labelled` classes and `replayed` flags, augmented for every batch."""
 
     def __init__(self, chunks: Sequence[Arrays], training: Training) -> None:
-        if sum(array.nbytes for chunk in chunks for array in chunk.values()) <= RESIDENT_BYTES:
-            chunks = [{name: a.to(device()) for name, a in chunk.items()} for chunk in chunks]
-        self.places = [(chunk, row) for chunk in chunks for row in range(len(chunk["inputs"]))]
+        super().__init__(chunks)
         self.training = training
-
-    def take(self, name: str, indices: Tensor) -> Tensor:
-        """The `inputs`, `labels`, `labelled` classes or `replayed` flags of some examples."""
-        places = (self.places[index] for index in indices.tolist())
-        return torch.stack([chunk[name][row] for chunk, row in places]).to(device())
 
     def draw(self, indices: Tensor, random: torch.Generator) -> tuple[Tensor, Tensor]:
         """The network's inputs, and their labels."""
@@ -44,14 +35,13 @@ class Examples:
         return view_images(self.take("inputs", indices), views), labels
 
 
-class EncodedExamples(Examples):
+class EncodedFrames(Frames):
     """For a frozen encoder: a few views of each image, encoded in advance."""
 
     def draw(self, indices: Tensor, random: torch.Generator) -> tuple[Tensor, Tensor]:
-        features, labels = self.take("inputs", indices), self.take("labels", indices)
-        views = torch.randint(labels.shape[1], indices.shape, generator=random)
-        chosen = torch.arange(len(indices)), views
-        return features[chosen].permute(0, 3, 1, 2), labels[chosen].long()
+        views = torch.randint(self.training.views, indices.shape, generator=random)
+        features, labels = (self.take(name, indices, views) for name in ("inputs", "labels"))
+        return features.permute(0, 3, 1, 2), labels.long()
 
 
 def example_chunks(turn: Turn) -> Iterator[Callable[[], Arrays]]:

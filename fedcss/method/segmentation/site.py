@@ -19,8 +19,8 @@ from fedcss.method.replay.memory import RECORD, memorise, read_record, recall, r
 from fedcss.method.segmentation.base import SegmentationMethod
 from fedcss.method.segmentation.batch import Batch
 from fedcss.method.segmentation.examples import (
-    EncodedExamples,
-    Examples,
+    EncodedFrames,
+    Frames,
     encode_views,
     example_chunks,
 )
@@ -85,7 +85,7 @@ class SegmentationSite(WeightsSite):
             companion.load_state_dict(kept)
         return companion.to(device()) if companion else None
 
-    def _examples(self, inference: Inference) -> Examples:
+    def _examples(self, inference: Inference) -> Frames:
         """Prepared in the first round of a step, and read back in the others."""
         turn, training = self.turn, self.training
         encoded = training.encoder_rate_factor == 0
@@ -99,7 +99,7 @@ class SegmentationSite(WeightsSite):
             once(turn.scratch / f"examples-{number}.safetensors", partial(prepare, number, make))
             for number, make in enumerate(example_chunks(turn))
         ]
-        return (EncodedExamples if encoded else Examples)(chunks, training)
+        return (EncodedFrames if encoded else Frames)(chunks, training)
 
     def _calibration(self) -> Tensor | None:
         quantiles, classes = self.method.quantiles(), len(self.turn.step.classes)
@@ -127,7 +127,7 @@ class SegmentationSite(WeightsSite):
     def _loss(
         self,
         network: Segmenter,
-        examples: Examples,
+        examples: Frames,
         round_index: int,
         epochs: Iterator[int],
         companion: nn.Module | None,
@@ -135,7 +135,7 @@ class SegmentationSite(WeightsSite):
         method, step = self.method, self.turn.step
         augmentation = seeded(self.turn.seed(round_index, "augmentation"))
         noise = seeded(self.turn.seed(round_index, "logit noise"), device())
-        forward = Segmenter.decode if isinstance(examples, EncodedExamples) else Segmenter.__call__
+        forward = Segmenter.decode if isinstance(examples, EncodedFrames) else Segmenter.__call__
         objective = method.objective if step.old else method.first_objective
 
         def perturb(logits: Tensor) -> Tensor:

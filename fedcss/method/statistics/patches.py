@@ -20,6 +20,7 @@ from fedcss.learning.extractors import PatchExtractor, expand, random_projection
 from fedcss.learning.moments import Linear, moments
 from fedcss.learning.network import INFERENCE_BATCH, Applied
 from fedcss.learning.pseudo_labels import top_class
+from fedcss.learning.segmenter import enlarge
 from fedcss.method.pixels import label_maps_of
 from fedcss.method.protocol import Predictor, SiteHalf, Turn
 from fedcss.method.statistics import units
@@ -160,8 +161,7 @@ class PatchPredictor(Predictor):
         weights = projection(self.settings, tokens.shape[-1], self.head.weights.shape[1])
         scores = self.head(expand(tokens, weights)).permute(0, 3, 1, 2)
         scores = F.avg_pool2d(scores, 3, 1, 1, count_include_pad=False)
-        scores = F.interpolate(scores, (side, side), mode="bilinear")
-        return spread_out(scores, self.known, len(self.classes))
+        return spread_out(enlarge(scores, (side, side)), self.known, len(self.classes))
 
     def scores(self, view: View) -> Iterator[Tensor]:
         for chunk in view.chunks(INFERENCE_BATCH):
