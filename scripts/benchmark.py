@@ -31,7 +31,8 @@ BENCHMARKS = {
     "scale": "scale.measure",
     "start-up": "commands.start_up",
     "check": "commands.large_check",
-    "wide": "wide.measure",
+    "wide-api": "wide.api",
+    "wide-commands": "wide.commands",
 }
 NEED_A_GPU = ("singan-authors", "singan-fast", "whole-run", "update")
 

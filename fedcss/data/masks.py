@@ -40,10 +40,10 @@ Code = Annotated[int | str, PlainValidator(_code)]
 def binary_mask(path: str) -> Mask:
     """One class: 0/1, 0/255 or one colour on black, with soft edges or compression noise."""
     colours = _colours(open_picture(path), path)
-    values = colours.max(2)
-    present = np.flatnonzero(np.bincount(values.ravel()))
-    if colours.shape[2] > 1 and (values - colours.min(2)).max() > COMPRESSION_NOISE:
-        if len(np.unique(_packed(colours)[values > 0])) > 1:
+    values, spread = _brightness(colours)
+    present = _present(values)
+    if spread > COMPRESSION_NOISE:
+        if np.count_nonzero(_present(_packed(colours))) > 1:
             raise InputError(f"{path}: has several colours, where one class was expected")
         return values > 0
     if np.count_nonzero(present) <= 1:
@@ -51,7 +51,7 @@ def binary_mask(path: str) -> Mask:
     white = 65535 if present[-1] > 255 else 255
     margin = COMPRESSION_NOISE * white // 255 if len(present) > 8 else 0
     if present[-1] <= white // 2 or _has_area((values > margin) & (values < white - margin)):
-        listed = _listing(present.tolist())
+        listed = _listing(present)
         raise InputError(f"{path}: holds the values {listed}, where one class was expected")
     return values > white // 2
 
@@ -66,7 +66,7 @@ def coded_masks(path: str, codes: Mapping[str, int | str]) -> dict[str, Mask]:
     binary = len(codes) == 1 and set(names) in ({0, 1}, {0, 255}) and names[0] == BACKGROUND
     known = {0, 1, 255} if binary else set(names)
     values = _packed(_colours(image, path)) if by_colour else _values(image, path, known)
-    present = np.unique(values).tolist()
+    present = _present(values)
     if binary and (len(present) > 2 or set(present) <= known):
         return dict.fromkeys(codes, binary_mask(path))
     if strays := [value for value in present if value not in names]:
@@ -80,10 +80,11 @@ def codes_in(path: str) -> set[int | str]:
     """The values or colours of a file, apart from 0 and black."""
     image = open_picture(path)
     colours = _colours(image, path)
-    coloured = (colours.max(2) - colours.min(2)).max() > COMPRESSION_NOISE
+    values, spread = _brightness(colours)
+    coloured = spread > COMPRESSION_NOISE
     if coloured and image.mode != "P":
-        return {f"#{value:06x}" for value in np.unique(_packed(colours)).tolist() if value}
-    return set(np.unique(np.asarray(image) if coloured else colours.max(2)).tolist()) - {0}
+        return {f"#{value:06x}" for value in _present(_packed(colours)) if value}
+    return {value for value in _present(np.asarray(image) if coloured else values) if value}
 
 
 def _colours(image: Image.Image, path: str) -> Values:
@@ -104,18 +105,30 @@ def _colours(image: Image.Image, path: str) -> Values:
 
 def _values(image: Image.Image, path: str, known: set[int]) -> Values:
     """An optimiser may have reordered a palette of greys, so known greys outrank indices."""
-    colours = _colours(image, path)
-    spread = (colours.max(2) - colours.min(2)).max()
+    values, spread = _brightness(_colours(image, path))
     if image.mode != "P":
         if spread > COMPRESSION_NOISE:
             raise InputError(f"{path}: is a colour mask, but the classes are given as numbers")
-        return colours.max(2)
+        return values
     indices = np.asarray(image)
-    if not spread and set(np.unique(colours).tolist()) <= known:
-        return colours[..., 0]
-    if colours[indices == 0].any() and not colours.any(2).all():
+    if not spread and set(_present(values)) <= known:
+        return values
+    if values[indices == 0].any() and not values.all():
         raise InputError(f"{path}: black is not first in its palette; give the classes' colours")
     return indices
+
+
+def _brightness(colours: Values) -> tuple[Values, int]:
+    """Each pixel's highest channel, and how far any pixel is from grey."""
+    planes = np.ascontiguousarray(np.moveaxis(colours, 2, 0))  # NumPy is slow over a short axis.
+    highest = planes.max(0)
+    return highest, int((highest - planes.min(0)).max())
+
+
+def _present(values: Values) -> list[int]:
+    """In order. A mask is long runs of one value, so only where they end need be sorted."""
+    flat = values.ravel()
+    return sorted(np.unique(np.append(flat[:-1][flat[:-1] != flat[1:]], flat[-1])).tolist())
 
 
 def _packed(colours: Values) -> Values:

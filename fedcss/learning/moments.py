@@ -38,7 +38,11 @@ def moments(features: Tensor, weights: Tensor, fields: Collection[str]) -> Array
             sums[name] = torch.stack([w @ rows.double() ** power for w, rows in blocks]).sum(0)
     if "products" in fields:
         scaled = features.float() * weights.sqrt().float()[:, None]
-        sums["products"] = triangle(scaled.T @ scaled)
+        products = scaled.new_empty(scaled.shape[1], scaled.shape[1])
+        for start in range(0, len(products), BLOCK):  # What lies below the diagonal is left out.
+            rest = scaled[:, start:]
+            products[start : start + BLOCK, start:] = rest[:, :BLOCK].T @ rest
+        sums["products"] = triangle(products)
     return {name: array.cpu() for name, array in sums.items()}
 
 

@@ -14,7 +14,7 @@ from fedcss.scenario.settings import Model
 
 
 def enlarge(maps: Tensor, size: Sequence[int]) -> Tensor:
-    """Bilinearly. As two matrix products it is four times as quick, backward pass included."""
+    """Bilinearly. Two matrix products are quicker than `interpolate`, above all backwards."""
     identities = (torch.eye(side, dtype=maps.dtype, device=maps.device) for side in maps.shape[2:])
     rows, columns = (
         F.interpolate(identity[None], side, mode="linear")[0]

@@ -4,28 +4,29 @@ The separate commands share one cache as well, so they too train step 0 only onc
 """
 
 import os
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.timing import Row, run_command, seconds
+from benchmarks.timing import Row, seconds
+from benchmarks.ways import through_command_line
 
-SMALL = ("strategy.replay=null", "training.rounds=2", "training.updates=4", "data.images=120")
-RATES = [str(step / 1000) for step in range(1, 13)]
+SMALL = {"strategy.replay": None, "training.rounds": 2, "training.updates": 4, "data.images": 120}
+RATE, RATES = "training.later.learning_rate", [step / 1000 for step in range(1, 13)]
 
 
 def measure(scratch: Path) -> Iterator[Row]:
-    def run(out: str, setting: str) -> None:
-        line = run_command("demo-endoscopy", scratch / out, *SMALL, setting)
-        cache = {"FEDCSS_CACHE": str(scratch / f"{out}-cache")}
-        subprocess.run(line, env=os.environ | cache, check=True, capture_output=True)
+    def run(out: str, change: dict[str, object]) -> None:
+        os.environ["FEDCSS_CACHE"] = str(scratch / f"{out}-cache")
+        through_command_line("run", "demo-endoscopy", out=scratch / out, overrides=SMALL | change)
 
     def separately() -> None:
         for rate in RATES:
-            run("apart", f"training.later.learning_rate={rate}")
+            run("apart", {RATE: rate})
 
-    sweep = f"sweep.training.later.learning_rate=[{', '.join(RATES)}]"
-    apart, together = seconds(separately), seconds(lambda: run("together", sweep))
+    apart, together = (
+        seconds(separately),
+        seconds(lambda: run("together", {f"sweep.{RATE}": RATES})),
+    )
     for model in (scratch / "apart").glob("*/model.safetensors"):
         twin = scratch / "together" / model.relative_to(scratch / "apart")
         if model.read_bytes() != twin.read_bytes():

@@ -3,8 +3,6 @@
 import math
 import os
 import resource
-import subprocess
-import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -12,7 +10,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.timing import Row, run_command, seconds
+from benchmarks.timing import Row, seconds
+from benchmarks.ways import through_command_line
 from fedcss.method.replay.memory import read_record
 
 AUTHORS_SECONDS = 2689
@@ -27,14 +26,9 @@ strategy: {{name: gmm}}
 """
 
 
-def _fedcss(*arguments: object) -> None:
-    line = [sys.executable, "-m", "fedcss", *map(str, arguments)]
-    subprocess.run(line, check=True, capture_output=True)
-
-
 def start_up(scratch: Path) -> Iterator[Row]:
     for arguments in (["--help"], ["check", "demo-endoscopy"]):
-        times = sorted(seconds(partial(_fedcss, *arguments)) for _ in range(5))
+        times = sorted(seconds(partial(through_command_line, *arguments)) for _ in range(5))
         yield Row(f"fedcss {' '.join(arguments)}, median of 5", None, times[2])
 
 
@@ -49,7 +43,9 @@ def large_check(scratch: Path) -> Iterator[Row]:
             rows.append(f"{number}.png,class {number // 2 % 7},{number // 2}")
         (scratch / f"{count}.csv").write_text("\n".join(rows))
         (path := scratch / f"{count}.yaml").write_text(SCENARIO.format(count=count))
-        yield Row(f"check, {count:,} images", None, seconds(partial(_fedcss, "check", path)))
+        yield Row(
+            f"check, {count:,} images", None, seconds(partial(through_command_line, "check", path))
+        )
         peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
         yield Row("  peak memory", None, peak, "GiB")
 
@@ -59,8 +55,7 @@ def whole_run(scratch: Path) -> Iterator[Row]:
     if not Path(os.environ.get("FEDCSS_DATA", ""), "edd2020").is_dir():
         yield Row("edd2020-sites", None, math.nan, "no $FEDCSS_DATA/edd2020")
         return
-    line = run_command("edd2020-sites", scratch)
-    spent = seconds(partial(subprocess.run, line, check=True, capture_output=True))
+    spent = seconds(partial(through_command_line, "run", "edd2020-sites", out=scratch))
     records = scratch.glob("edd2020-sites/private/sites/*/shelf/replay-*.json")
     generators = sum(len(read_record(path)["sources"]) for path in records)
     yield Row(f"edd2020-sites, {generators} generators", AUTHORS_SECONDS * generators, spent)

@@ -11,27 +11,29 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.timing import Row, run_command
+from benchmarks.timing import Row
+from benchmarks.ways import command_line
 from fedcss.report.result import Result
 
-SMALL = ("strategy.replay=null", "training.rounds=3", "training.updates=2", "name=scale")
+SMALL = {"strategy.replay": None, "training.rounds": 3, "training.updates": 2, "name": "scale"}
 
 
 def measure(scratch: Path) -> Iterator[Row]:
     for sites, images in ((10, 600), (100, 6000), (10, 6000)):
         out = scratch / f"{sites}-{images}"
-        population = f"sites={{count: {sites}, protocol: 3-1}}"
-        gibibytes = _watch(out, population, f"data.images={images}")
+        gibibytes = _watch(
+            out, {"sites": {"count": sites, "protocol": "3-1"}, "data.images": images}
+        )
         work = f"{sites} sites, {images} images"
         yield Row(f"{work}: time", None, Result(out / "scale").summary["seconds"]["total"])
         yield Row(f"{work}: peak memory", None, max(gibibytes), "GiB")
-    gibibytes = _watch(scratch / "long", "sites={count: 4}", "training.rounds=50")
+    gibibytes = _watch(scratch / "long", {"sites": {"count": 4}, "training.rounds": 50})
     for index in (10, 50):
         yield Row(f"4 sites: memory at round {index}", None, gibibytes[index], "GiB")
 
 
-def _watch(out: Path, *settings: str) -> list[float]:
-    line = run_command("demo-endoscopy", out, *SMALL, *settings)
+def _watch(out: Path, changes: dict[str, object]) -> list[float]:
+    line = command_line("run", "demo-endoscopy", out=out, overrides=SMALL | changes)
     readings = []
     with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as command:
         assert command.stderr

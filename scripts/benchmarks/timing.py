@@ -1,9 +1,7 @@
 """What every benchmark shares."""
 
-import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 
@@ -32,8 +30,3 @@ def finished(work: Callable[[], object]) -> float:
     start = now()
     work()
     return now() - start
-
-
-def run_command(scenario: str, out: Path, *settings: str) -> list[str]:
-    options = (f"--set={setting}" for setting in settings)
-    return [sys.executable, "-m", "fedcss", "run", scenario, f"--out={out}", *options]

@@ -1,21 +1,24 @@
 """The halves of a classifier on frozen features, and its predictor."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from fedcss.core.labels import class_key
 from fedcss.core.payloads import Arrays, Kind, Payload, by_class, flatten, under
+from fedcss.core.seeds import digest
 from fedcss.data.source import source_of
 from fedcss.data.view import View
 from fedcss.learning.backbones import weights_file
-from fedcss.learning.device import device
+from fedcss.learning.device import arithmetic, device
 from fedcss.learning.extractors import Extractor
 from fedcss.learning.moments import moments, steadied
 from fedcss.learning.network import Applied
 from fedcss.learning.whitening import whiten
-from fedcss.method.classification.base import FeatureClassifier
+from fedcss.method.classification.base import FeatureClassifier, Head
 from fedcss.method.protocol import Predictor, ServerHalf, SiteHalf, Turn
 from fedcss.method.statistics import units
 from fedcss.method.statistics.base import WHITENING, FrozenMethod
@@ -23,8 +26,11 @@ from fedcss.method.statistics.features import extractor_of, features_of, width_o
 from fedcss.privacy.min_count import without_rare_features
 from fedcss.scenario.settings import Settings
 from fedcss.scenario.timeline import Step
+from fedcss.store.arrays import arrays_digest
 
 CHUNK = 4096
+
+H = TypeVar("H", bound=Head)
 
 
 def releasable_moments(features: Tensor, weights: Tensor, kind: Kind, settings: Settings) -> Arrays:
@@ -98,6 +104,19 @@ def spread_out(scores: Tensor, known: Sequence[int], classes: int) -> Tensor:
     return torch.cat([scores, never], 1)[:, places]
 
 
+def solved(settings: Settings, summaries: Sequence[Arrays], solve: Callable[[], H]) -> H:
+    """Every site is scored with the same model, which a process need solve only once."""
+    key = digest(settings, [arrays_digest(one) for one in summaries], arithmetic())
+    if not (slot := _slot(type(settings.strategy), key)):
+        slot.append(solve())
+    return slot[0]
+
+
+@lru_cache(maxsize=16)
+def _slot(*key: object) -> list[Any]:
+    return []
+
+
 class FeaturePredictor(Predictor):
     def __init__(
         self, method: FeatureClassifier, settings: Settings, model: Arrays, classes: Sequence[str]
@@ -106,9 +125,11 @@ class FeaturePredictor(Predictor):
         self.whitening, summaries = under(WHITENING, model), by_class(model)
         self.known = [at for at, name in enumerate(classes) if class_key(name) in summaries]
         released = [summaries[class_key(classes[at])] for at in self.known]
-        if released and settings.privacy.dp:
-            released = steadied(released)
-        self.head = method.head(released, settings) if released else lambda rows: rows[:, :0]
+
+        def solve() -> Head:
+            return method.head(steadied(released) if settings.privacy.dp else released, settings)
+
+        self.head = solved(settings, released, solve) if released else lambda rows: rows[:, :0]
 
     def apply(self, features: Tensor) -> Tensor:
         return spread_out(

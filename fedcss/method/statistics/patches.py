@@ -26,7 +26,7 @@ from fedcss.method.protocol import Predictor, SiteHalf, Turn
 from fedcss.method.statistics import units
 from fedcss.method.statistics.base import FrozenMethod
 from fedcss.method.statistics.features import extractor_of, features_of
-from fedcss.method.statistics.halves import spread_out
+from fedcss.method.statistics.halves import solved, spread_out
 from fedcss.privacy.min_count import releasable, withhold_small_classes
 from fedcss.scenario.settings import Settings
 from fedcss.store.arrays import load_arrays, save_arrays
@@ -150,9 +150,13 @@ class PatchPredictor(Predictor):
     def head(self) -> Linear:
         lesions = [self.summaries[class_key(self.classes[at])] for at in self.known[1:]]
         everything = self.summaries[class_key(ALL)]
-        rest = {f: everything[f].double() - sum(one[f].double() for one in lesions) for f in SUMS}
-        fitted = self.fit([rest, *lesions])
-        return Linear(fitted.weights.float().to(device()), fitted.biases.float().to(device()))
+
+        def solve() -> Linear:
+            rest = {f: everything[f].double() - sum(c[f].double() for c in lesions) for f in SUMS}
+            fitted = self.fit([rest, *lesions])
+            return Linear(fitted.weights.float().to(device()), fitted.biases.float().to(device()))
+
+        return solved(self.settings, [everything, *lesions], solve)
 
     def apply(self, tokens: Tensor, side: int) -> Tensor:
         """Scores are smoothed over neighbouring patches, and then enlarged."""
