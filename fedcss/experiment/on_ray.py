@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fedcss.core.errors import InputError
 from fedcss.engine.events import Event, Outcome
-from fedcss.engine.messages import Reply, Request, Transport, WorkerLostError
+from fedcss.engine.messages import Answer, Transport, WorkerLostError
 from fedcss.experiment.folders import Job
 
 
@@ -38,7 +38,7 @@ class RayBatch:
                 simulation.attach_to_ray(scratch, self.address, self._shared_paths())
             else:
                 simulation.start_local_ray(scratch, resources, most_workers=sum(sites))
-            simulation.simulate(main, _answer, max(sites), resources, local=not self.address)
+            simulation.simulate(main, _get_ready, max(sites), resources, local=not self.address)
         except InputError as error:
             for job in self.jobs:
                 send(Outcome(job.name, error.problems, bad_input=True))
@@ -52,7 +52,8 @@ class RayBatch:
         return [self.jobs[0].folder.path.parent, *sorted(read)]
 
 
-def _answer(request: Request) -> Reply:
+def _get_ready() -> Answer:
+    """Here a worker imports torch, which the process that starts Ray need not wait for."""
     from fedcss.experiment.wiring import answer
 
-    return answer(request)
+    return answer

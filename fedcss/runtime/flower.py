@@ -36,6 +36,7 @@ def client_app(answer_at: Callable[[Config], Answer]) -> ClientApp:
 
     @app.query()
     def introduce(message: Message, context: Context) -> Message:
+        answer_at(context.node_config)  # It may have much to import.
         return Message(_pack(str(context.node_config.get("site", ""))), reply_to=message)
 
     @app.train()
@@ -79,6 +80,11 @@ class GridTransport:
         while len(nodes := sorted(grid.get_node_ids())) < sites:
             time.sleep(self.poll_seconds)
         self.nodes = nodes
+
+    def wake(self, workers: int) -> None:
+        """Have the workers get ready while the server does. Their answers are of no interest."""
+        self.grid.push_messages(Message(_pack(""), node, "query") for node in self.nodes[:workers])
+        self.on_push()
 
     def exchange(self, requests: Sequence[Request]) -> list[Reply]:
         contents = [(self.nodes[request.seat], self._encode(request)) for request in requests]

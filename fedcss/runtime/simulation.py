@@ -77,23 +77,29 @@ def attach_to_ray(scratch: Path, address: str, shared: list[Path]) -> None:
 
 def simulate(
     main: Callable[[Transport, int], None],
-    answer: Answer,
+    get_ready: Callable[[], Answer],
     sites: int,
     resources: Resources,
     *,
     local: bool,
 ) -> None:
-    """Call `main` inside a ServerApp, with the way to the sites and the number of workers."""
+    """Call `main` inside a ServerApp, with the way to the sites and the number of workers.
+
+    A worker calls `get_ready` as soon as it exists, and again for each request.
+    """
     offers = [node["Resources"] for node in _nodes()]
     claim, workers = worker_resources(offers, resources)
     place = "local" if local else digest(sorted(node["NodeID"] for node in _nodes()))
     pushed = _wake_dispatcher_on_demand()
 
     def connect(grid: Grid) -> Transport:
-        return GridTransport(grid, place, sites, pushed.set)
+        transport = GridTransport(grid, place, sites, pushed.set)
+        transport.wake(workers)
+        return transport
 
     server = server_app(connect, lambda transport, _: main(transport, workers))
-    run_simulation(server, client_app(lambda _: answer), sites, "ray", {"client_resources": claim})
+    client = client_app(lambda _: get_ready())
+    run_simulation(server, client, sites, "ray", {"client_resources": claim})
 
 
 def _wake_dispatcher_on_demand() -> threading.Event:

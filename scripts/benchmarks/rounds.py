@@ -95,7 +95,7 @@ def _ours(megabytes: int, scratch: Path, send: Send) -> None:
             send([seconds(federation.advance) for _ in range(1 + ROUNDS)][1:])
 
     start_local_ray(scratch, RESOURCES, SITES)
-    simulate(main, host.answer, SITES, RESOURCES, local=True)
+    simulate(main, lambda: host.answer, SITES, RESOURCES, local=True)
 
 
 def _stock(megabytes: int, scratch: Path, send: Send) -> None:
