@@ -8,12 +8,12 @@ from typing import Any, Literal
 from fedcss.core.errors import InputError, RunError
 from fedcss.engine.events import Note
 from fedcss.engine.plan import Plan
-from fedcss.experiment import lookup
-from fedcss.experiment.batch import Backend, run_batch
-from fedcss.experiment.bundle import write_bundle
-from fedcss.experiment.planning import Reference, plan_runs
-from fedcss.experiment.reporting import rebuild_reports, report_batch, reporting_each
-from fedcss.experiment.stored import StoredRun
+from fedcss.experiment.finished.reporting import rebuild_reports, report_batch, reporting_each
+from fedcss.experiment.finished.stored import StoredRun
+from fedcss.experiment.planning import lookup
+from fedcss.experiment.planning.plans import Reference, plan_runs
+from fedcss.experiment.running.batch import Backend, run_batch
+from fedcss.experiment.running.bundle import write_bundle
 from fedcss.report.batch import check_results_file
 from fedcss.report.progress import progress_display
 from fedcss.report.result import Result, Results
@@ -89,14 +89,14 @@ def run(
 
 def init(folder: str | Path = ".", out: str | Path = "scenario.yaml") -> Path:
     """Look at a folder of data, or at a manifest, and write a scenario that runs on it."""
-    from fedcss.experiment.starter import write_starter
+    from fedcss.experiment.planning.starter import write_starter
 
     return write_starter(_path(folder), _path(out))
 
 
 def overlays(plan: Plan, out: str | Path) -> list[Path]:
     """Draw the labels of a checked scenario over some of its images, one sheet for each site."""
-    from fedcss.experiment.pictures import write_overlays
+    from fedcss.experiment.finished.pictures import write_overlays
 
     return write_overlays(plan, _path(out))
 
@@ -117,7 +117,7 @@ def audit_run(
     progress: bool = True,
 ) -> dict[str, Any]:
     """Measure what a run leaked, by default to every observer. Returns what audit.json holds."""
-    from fedcss.experiment import auditing
+    from fedcss.experiment.finished import auditing
 
     if not set(observers) <= {"server", "site", "holder"} or unit not in ("image", "group"):
         raise InputError("the observers are server, site and holder, and the unit image or group")
@@ -139,7 +139,7 @@ def predict(
 ) -> Path:
     """Write masks or class probabilities for files or folders of images. Returns their table."""
     stored = StoredRun.open(_path(run), trust=trust_code)
-    from fedcss.experiment import predicting
+    from fedcss.experiment.finished import predicting
 
     inputs = [images] if isinstance(images, str | Path) else images
     return predicting.predict(stored, [_path(one) for one in inputs], _path(out), site)
@@ -147,7 +147,7 @@ def predict(
 
 def export(run: str | Path | Result, out: str | Path | None = None, *, onnx: bool = False) -> Path:
     """Write a bundle that is fit to hand to others; by default, `<run name>-bundle`."""
-    from fedcss.experiment import exporting
+    from fedcss.experiment.finished import exporting
 
     stored = StoredRun.open(_path(run))
     return exporting.export(
@@ -164,7 +164,7 @@ def pretrain(
     progress: bool = True,
 ) -> Path:
     """Train an extractor on public images or, given a number of components, fit a whitening."""
-    from fedcss.experiment import pretraining
+    from fedcss.experiment.running import pretraining
 
     with progress_display(1, quiet=not progress) as show:
         return pretraining.pretrain(str(source), _path(out), whitening, overrides or {}, show)

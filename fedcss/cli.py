@@ -240,7 +240,7 @@ def list_offers() -> None:
 
 
 def _print_results(results: "Results", out: Path) -> None:
-    from fedcss.experiment.series import complete_series
+    from fedcss.experiment.finished.series import complete_series
     from fedcss.report import terminal
 
     if not results:

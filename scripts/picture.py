@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 
 import fedcss
 from fedcss.data.view import scoring_view
-from fedcss.experiment.pictures import palette
-from fedcss.experiment.stored import StoredRun
+from fedcss.experiment.finished.pictures import palette
+from fedcss.experiment.finished.stored import StoredRun
 
 METHODS = {
     "fine-tuning": {"strategy": {"name": "finetune"}},

@@ -12,7 +12,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from fedcss.experiment import lookup
+from fedcss.experiment.planning import lookup
 from fedcss.method.classification.networks import ClassificationMethod
 from fedcss.method.protocol import Strategy
 from fedcss.method.replay.options import Replay

@@ -6,7 +6,7 @@ import tiny
 import torch
 from safetensors.torch import load_file
 
-from fedcss.experiment.lookup import AGGREGATORS
+from fedcss.experiment.planning.lookup import AGGREGATORS
 from fedcss.learning.device import seeded
 
 BASE = tiny.SEGMENTATION | {"strategy": {"name": "mib"}}

@@ -6,7 +6,7 @@ import tiny
 import fedcss
 from fedcss.engine.loop import Federation
 from fedcss.engine.plan import strategy_of
-from fedcss.experiment import lookup
+from fedcss.experiment.planning import lookup
 
 SITES = {
     "segmentation": {

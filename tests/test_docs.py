@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import fedcss
 from fedcss import cli
-from fedcss.experiment import lookup
+from fedcss.experiment.planning import lookup
 
 DOCS = Path(__file__).parent.parent / "docs"
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 import fedcss
 from fedcss.data.view import scoring_view
-from fedcss.experiment.suppression import shown_cells
+from fedcss.experiment.finished.suppression import shown_cells
 
 LONGER = {"rounds": 1, "updates": 25, "batch_size": 8, "learning_rate": 0.01}
 RUNS = {

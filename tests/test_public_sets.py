@@ -12,7 +12,7 @@ from fedcss.data.endovis import EndoVis
 from fedcss.data.isic import ISIC2018, FedISIC2019
 from fedcss.data.sd198 import SD198
 from fedcss.data.view import Example, View
-from fedcss.experiment.survey import survey
+from fedcss.experiment.planning.survey import survey
 
 SHADES = itertools.count()
 

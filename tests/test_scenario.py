@@ -7,9 +7,9 @@ import tiny
 from tiny import CLASSIFICATION, SEGMENTATION
 
 import fedcss
-from fedcss.experiment.drafts import drafts, extended_document
-from fedcss.experiment.lookup import shipped_scenarios
-from fedcss.experiment.validation import validate
+from fedcss.experiment.planning.drafts import drafts, extended_document
+from fedcss.experiment.planning.lookup import shipped_scenarios
+from fedcss.experiment.planning.validation import validate
 from fedcss.scenario.population import list_sites
 from fedcss.scenario.schema import Population
 from fedcss.scenario.timeline import build_steps, timeline_problems

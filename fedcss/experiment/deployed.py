@@ -12,10 +12,10 @@ from fedcss.engine.events import Event, Outcome
 from fedcss.engine.messages import Reply, Request, Transport
 from fedcss.engine.plan import Plan
 from fedcss.engine.site import SiteHost
-from fedcss.experiment.estate import Estate
-from fedcss.experiment.folders import make_job
-from fedcss.experiment.planning import plan_runs
-from fedcss.experiment.wiring import execute
+from fedcss.experiment.planning.estate import Estate
+from fedcss.experiment.planning.plans import plan_runs
+from fedcss.experiment.running.folders import make_job
+from fedcss.experiment.running.wiring import execute
 from fedcss.runtime import flower, secagg
 from fedcss.store.files import file_name
 

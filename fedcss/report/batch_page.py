@@ -12,8 +12,8 @@ from typing import Any
 from fedcss.core.labels import ALL, NEW, OLD, SERVER
 from fedcss.report.audit_page import strongest
 from fedcss.report.blocks import TITLES, Cell, Line, Page, Plot, Section, Table, in_units
+from fedcss.report.curves import by_round, by_severity, by_step
 from fedcss.report.result import Result
-from fedcss.report.run_page import by_round, by_severity
 
 Series = Mapping[str, Sequence[Result]]
 
@@ -84,7 +84,7 @@ def _comparison(name: str, family: Series) -> Iterator[Table | Plot | str]:
     ]
     yield Table(f"{name}-series", f"The {TITLES[headline]} of each series", header, rows)
     shown = {short[key]: family[key] for key in ranked[:MOST_LINES]}
-    curves = {key: [_by_step(one) for one in results] for key, results in shown.items()}
+    curves = {key: [by_step(one)[ALL] for one in results] for key, results in shown.items()}
     yield Plot(
         f"{name}-steps",
         "As classes arrive; bars are one standard deviation",
@@ -159,16 +159,8 @@ def _privacy(name: str, family: Series, score: str) -> Iterator[Plot]:
 
 def _last_scores(result: Result) -> dict[tuple[str, ...], float]:
     """Of all sites together, by class and metric."""
-    last = max(_by_step(result))
+    last = max(by_step(result)[ALL])
     return {key[2:]: value for key, value in result.scores.items() if key[:2] == (last, ALL)}
-
-
-def _by_step(result: Result) -> dict[int, float]:
-    return {
-        key[0]: value
-        for key, value in result.scores.items()
-        if key[1:] == (ALL, ALL, result.headline)
-    }
 
 
 def _lines(curves: Mapping[str, Sequence[Mapping[Any, float]]]) -> list[Line]:

@@ -2,11 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from statistics import fmean
 
 from fedcss.core.labels import ALL, BACKGROUND, NEW, OLD, SERVER
 from fedcss.report.audit_page import audit_section
 from fedcss.report.blocks import TITLES, Cell, Line, Page, Plot, Section, Table, in_units
+from fedcss.report.curves import Curves, by_round, by_severity, by_step
 from fedcss.report.result import Result, Scores
 
 MOST_LINES = 12
@@ -79,17 +79,19 @@ def _arrivals(result: Result) -> Iterator[Section]:
         yield Section("Arrivals", [Table("arrivals", title, header, rows, text=len(header))])
 
 
+def _class_lines(result: Result, curves: Curves) -> list[Line]:
+    classes = result.summary["classes"]
+    titles = {ALL: TITLES[result.headline]} | {c: c for c in classes if len(classes) <= MOST_LINES}
+    return [
+        Line(title, list(curves[label]), list(curves[label].values()), leading=label == ALL)
+        for label, title in titles.items()
+    ]
+
+
 def _by_step(result: Result, scores: Scores) -> Section:
     steps, classes = _steps(scores), result.summary["classes"]
 
-    def line(title: str, label: str, metric: str) -> Line:
-        known = [step for step in steps if (step, ALL, label, metric) in scores]
-        return Line(
-            title, known, [scores[step, ALL, label, metric] for step in known], leading=label == ALL
-        )
-
-    lines = [line(TITLES[result.headline], ALL, result.headline)]
-    lines += [line(name, name, result.per_class) for name in classes if len(classes) <= MOST_LINES]
+    lines = _class_lines(result, by_step(result))
     plot = Plot("scores", "Scores as classes arrive", ("step", "per cent"), lines)
     blocks: list[Table | Plot | str] = [plot, scores_by_step(result)]
     rows = [[c, *(scores.get((s, ALL, c, "forgetting")) for s in steps[1:])] for c in classes]
@@ -101,29 +103,9 @@ def _by_step(result: Result, scores: Scores) -> Section:
     return Section("Scores", blocks)
 
 
-def by_round(result: Result) -> dict[str, dict[int, float]]:
-    """The validation score of `all` and of each class, by the rounds since the run began."""
-    rows = [row for row in result.rows("rounds") if row["site"] == ALL]
-    messages = result.rows("messages") if rows else []
-    lengths = {int(row["step"]): int(row["round"]) + 1 for row in messages}
-    main = {f"validation_{metric}" for metric in (result.headline, result.per_class)}
-    curves: dict[str, dict[int, float]] = defaultdict(dict)
-    for row in (row for row in rows if row["metric"] in main):
-        earlier = sum(rounds for step, rounds in lengths.items() if step < int(row["step"]))
-        curves[row["class"]][earlier + int(row["round"]) + 1] = float(row["value"])
-    return curves
-
-
 def _rounds(result: Result) -> Iterator[Section]:
     if curves := by_round(result):
-        classes = result.summary["classes"]
-        titles = {ALL: TITLES[result.headline]} | {
-            c: c for c in classes if len(classes) <= MOST_LINES
-        }
-        lines = [
-            Line(title, list(curves[label]), list(curves[label].values()), leading=label == ALL)
-            for label, title in titles.items()
-        ]
+        lines = _class_lines(result, curves)
         axes = ("rounds in all", "per cent")
         yield Section("Rounds", [Plot("rounds", "Validation scores during training", axes, lines)])
 
@@ -199,14 +181,6 @@ def _traffic(result: Result) -> Section:
         "Messages",
         [table, "Evaluation is the experimenter's instrument, and no part of the method."],
     )
-
-
-def by_severity(result: Result) -> dict[int, float]:
-    """The headline score, as a mean over the corruptions."""
-    values = defaultdict(list)
-    for row in (row for row in result.rows("robustness") if row["metric"] == result.headline):
-        values[int(row["severity"])].append(float(row["value"]))
-    return {severity: fmean(values[severity]) for severity in sorted(values)}
 
 
 def _robustness(result: Result) -> Iterator[Section]:

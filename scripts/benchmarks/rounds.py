@@ -21,7 +21,7 @@ from fedcss.engine.loop import Federation
 from fedcss.engine.messages import Transport
 from fedcss.engine.plan import Plan
 from fedcss.engine.site import SiteHost
-from fedcss.experiment.planning import plan_runs
+from fedcss.experiment.planning.plans import plan_runs
 from fedcss.learning.device import within
 from fedcss.method.protocol import ServerHalf, SiteHalf, Turn
 from fedcss.method.weights.server import WeightsServer

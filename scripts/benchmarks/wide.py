@@ -19,7 +19,7 @@ from benchmarks.ways import Way, through_api, through_command_line
 from fedcss.core.labels import Task
 from fedcss.data.corruptions import CORRUPTIONS, corrupt
 from fedcss.data.synthetic import LESIONS, Synthetic
-from fedcss.experiment import lookup
+from fedcss.experiment.planning import lookup
 
 SCALES = (1, 10)
 IMAGES = 160

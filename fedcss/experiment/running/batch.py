@@ -11,8 +11,8 @@ from fedcss.core.errors import InputError
 from fedcss.engine.events import Event, Note, Notify, Outcome, Progress
 from fedcss.engine.messages import WorkerLostError
 from fedcss.engine.plan import Plan
-from fedcss.experiment.folders import Job, make_job
-from fedcss.experiment.on_ray import RayBatch
+from fedcss.experiment.running.folders import Job, make_job
+from fedcss.experiment.running.on_ray import RayBatch
 from fedcss.runtime.isolation import ProcessDiedError, isolated
 from fedcss.runtime.offline import offline_environment
 from fedcss.runtime.serial import SerialTransport
@@ -71,7 +71,7 @@ def _pending(jobs: Sequence[Job]) -> set[str]:
 
 
 def _run_serially(jobs: Sequence[Job], notify: Notify) -> None:
-    from fedcss.experiment.wiring import answer, execute
+    from fedcss.experiment.running.wiring import answer, execute
 
     for job in jobs:
         execute(job, SerialTransport(answer), notify)

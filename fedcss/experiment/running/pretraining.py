@@ -15,10 +15,10 @@ from fedcss.data.source import Item
 from fedcss.data.view import Example, View
 from fedcss.engine.events import Notify
 from fedcss.engine.plan import Plan
-from fedcss.experiment.batch import run_batch
-from fedcss.experiment.drafts import drafts
-from fedcss.experiment.planning import plan_runs
-from fedcss.experiment.validation import validate
+from fedcss.experiment.planning.drafts import drafts
+from fedcss.experiment.planning.plans import plan_runs
+from fedcss.experiment.planning.validation import validate
+from fedcss.experiment.running.batch import run_batch
 from fedcss.method.statistics.base import WHITENING
 from fedcss.method.statistics.features import public_whitening, stamp
 from fedcss.scenario.settings import Settings

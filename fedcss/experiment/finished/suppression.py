@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from fedcss.core.labels import ALL, BACKGROUND
-from fedcss.experiment.stored import StoredRun
+from fedcss.experiment.finished.stored import StoredRun
 from fedcss.report.result import Result
 
 Cell = tuple[str, str, str]

@@ -15,8 +15,8 @@ from fedcss.audit.releases import OBSERVERS, Observer
 from fedcss.core.errors import RunError
 from fedcss.engine.events import Notify
 from fedcss.engine.plan import Plan, strategy_of
-from fedcss.experiment.batch import Backend, run_batch
-from fedcss.experiment.stored import StoredRun
+from fedcss.experiment.finished.stored import StoredRun
+from fedcss.experiment.running.batch import Backend, run_batch
 from fedcss.learning.device import within
 from fedcss.method.classification.base import FeatureClassifier
 from fedcss.scenario.settings import Evaluation

@@ -11,7 +11,7 @@ from fedcss.data.own import OwnData
 from fedcss.data.partition import Holdings, partition
 from fedcss.data.source import Item, Source
 from fedcss.data.splits import split_groups
-from fedcss.experiment.survey import Survey, survey
+from fedcss.experiment.planning.survey import Survey, survey
 from fedcss.scenario.options import Location, Problem, invalid
 from fedcss.scenario.schema import Population, Scenario, Site
 from fedcss.scenario.timeline import Step

@@ -14,7 +14,7 @@ from fedcss.engine.plan import Plan
 from fedcss.store.files import atomic, file_name
 
 if TYPE_CHECKING:
-    from fedcss.experiment.stored import StoredRun
+    from fedcss.experiment.finished.stored import StoredRun
 
 Bytes = NDArray[np.uint8]
 

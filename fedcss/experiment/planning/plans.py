@@ -12,10 +12,10 @@ from fedcss.core.labels import BACKGROUND
 from fedcss.data.partition import Holdings, pool
 from fedcss.data.source import source_of
 from fedcss.engine.plan import Plan, strategy_of
-from fedcss.experiment.conflicts import Where, conflicts
-from fedcss.experiment.drafts import Draft, drafts, extended_document, scenario_files
-from fedcss.experiment.estate import Estate
-from fedcss.experiment.validation import validate
+from fedcss.experiment.planning.conflicts import Where, conflicts
+from fedcss.experiment.planning.drafts import Draft, drafts, extended_document, scenario_files
+from fedcss.experiment.planning.estate import Estate
+from fedcss.experiment.planning.validation import validate
 from fedcss.scenario.options import Location, Problem, problems_of
 from fedcss.scenario.population import list_sites
 from fedcss.scenario.schema import Arrival, Population, Scenario, Site

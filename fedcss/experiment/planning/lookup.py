@@ -20,7 +20,7 @@ from fedcss.data.manifest import Manifest
 from fedcss.data.sd198 import SD198
 from fedcss.data.source import Source
 from fedcss.data.synthetic import Synthetic
-from fedcss.experiment import plugins
+from fedcss.experiment.planning import plugins
 from fedcss.method.protocol import Strategy
 from fedcss.method.replay.options import GPNN, Exemplars, SinDiffusion, SinGAN
 from fedcss.method.weights import aggregation

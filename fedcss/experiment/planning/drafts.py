@@ -8,7 +8,7 @@ from typing import Any
 
 from fedcss.core.errors import InputError
 from fedcss.core.seeds import digest
-from fedcss.experiment.lookup import choices, context, shipped_scenarios
+from fedcss.experiment.planning.lookup import choices, context, shipped_scenarios
 from fedcss.scenario.document import (
     MOST_LEVELS,
     Document,

@@ -8,9 +8,9 @@ from typing import Any
 from fedcss.core.errors import InputError
 from fedcss.core.machine import cpu_count
 from fedcss.engine.plan import Plan
-from fedcss.experiment.drafts import Draft
-from fedcss.experiment.lookup import choices, context
-from fedcss.experiment.validation import validate
+from fedcss.experiment.planning.drafts import Draft
+from fedcss.experiment.planning.lookup import choices, context
+from fedcss.experiment.planning.validation import validate
 from fedcss.scenario.document import read_document
 from fedcss.scenario.options import Context
 from fedcss.scenario.schema import Scenario, with_site_data_completed

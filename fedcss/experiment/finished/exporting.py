@@ -11,8 +11,8 @@ import yaml
 
 from fedcss.core.errors import InputError
 from fedcss.data.source import source_of
-from fedcss.experiment.stored import StoredRun
-from fedcss.experiment.suppression import suppressed_tables
+from fedcss.experiment.finished.stored import StoredRun
+from fedcss.experiment.finished.suppression import suppressed_tables
 from fedcss.method.statistics.base import FrozenMethod
 from fedcss.report.result import Result
 from fedcss.report.statement import protections
@@ -57,7 +57,7 @@ def export(run: StoredRun, out: Path, *, onnx: bool) -> Path:
         bundle = RunFolder(Path(scratch, "bundle"))
         _fill(run, bundle)
         if onnx:
-            from fedcss.experiment.onnx import write_onnx
+            from fedcss.experiment.finished.onnx import write_onnx
 
             own = [] if run.folder.model.is_file() else run.summary["sites"]
             for site in own or [None]:

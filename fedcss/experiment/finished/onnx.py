@@ -11,8 +11,8 @@ from fedcss.core.errors import InputError, RunError
 from fedcss.data.source import source_of
 from fedcss.data.synthetic import Synthetic
 from fedcss.data.view import Example, View
-from fedcss.experiment.predicting import probabilities
-from fedcss.experiment.stored import StoredRun
+from fedcss.experiment.finished.predicting import probabilities
+from fedcss.experiment.finished.stored import StoredRun
 from fedcss.learning.device import single_precision, within
 from fedcss.learning.network import Applied
 from fedcss.scenario.settings import Resources

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from fedcss.core.errors import InputError, RunError
 from fedcss.engine.events import Event, Note, Notify, Outcome
-from fedcss.experiment.series import complete_series
-from fedcss.experiment.stored import StoredRun
+from fedcss.experiment.finished.series import complete_series
+from fedcss.experiment.finished.stored import StoredRun
 from fedcss.report.batch import check_results_file, write_results
 from fedcss.report.result import Result
 from fedcss.store.files import file_name
@@ -41,7 +41,7 @@ def report_batch(out: Path, notify: Notify) -> None:
 
 def rebuild_reports(folder: Path, *, pictures: bool, tensorboard: bool) -> Path:
     """Returns the page of the run, or of the whole folder."""
-    from fedcss.experiment.pictures import write_run_pictures
+    from fedcss.experiment.finished.pictures import write_run_pictures
     from fedcss.report import writing
 
     if not folder.is_dir():

@@ -7,8 +7,8 @@ from typing import Any
 
 from fedcss.core.errors import InputError
 from fedcss.engine.plan import Plan, strategy_of
-from fedcss.experiment.folders import stored_scenario
-from fedcss.experiment.planning import plan_runs
+from fedcss.experiment.planning.plans import plan_runs
+from fedcss.experiment.running.folders import stored_scenario
 from fedcss.method.protocol import Predictor
 from fedcss.scenario.document import read_document
 from fedcss.scenario.options import unknown

@@ -16,8 +16,8 @@ from fedcss.data.manifest import ROW, Manifest, load_matrix
 from fedcss.data.source import Item, Source, source_of
 from fedcss.data.view import Example, View
 from fedcss.engine.scoring import top_classes
-from fedcss.experiment.pictures import palette
-from fedcss.experiment.stored import StoredRun
+from fedcss.experiment.finished.pictures import palette
+from fedcss.experiment.finished.stored import StoredRun
 from fedcss.learning.device import single_precision
 from fedcss.store.files import atomic, read_csv, write_csv
 

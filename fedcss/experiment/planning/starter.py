@@ -12,8 +12,8 @@ from fedcss.core.labels import fold
 from fedcss.data.inspection import respelt
 from fedcss.data.layouts import recognise
 from fedcss.data.source import Item
-from fedcss.experiment.lookup import DATA_FORMATS
-from fedcss.experiment.survey import survey
+from fedcss.experiment.planning.lookup import DATA_FORMATS
+from fedcss.experiment.planning.survey import survey
 from fedcss.store.files import write_text
 
 FEWEST_FOR_TWO_SITES = 40

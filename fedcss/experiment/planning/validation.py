@@ -6,7 +6,7 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from fedcss.core.labels import Task
-from fedcss.experiment.drafts import Draft
+from fedcss.experiment.planning.drafts import Draft
 from fedcss.scenario.options import Location, Problem, problems_of
 from fedcss.scenario.schema import Scenario
 

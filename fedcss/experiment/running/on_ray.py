@@ -8,7 +8,7 @@ from pathlib import Path
 from fedcss.core.errors import InputError
 from fedcss.engine.events import Event, Outcome
 from fedcss.engine.messages import Answer, Transport, WorkerLostError
-from fedcss.experiment.folders import Job
+from fedcss.experiment.running.folders import Job
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class RayBatch:
         from fedcss.runtime import simulation
 
         def main(transport: Transport, workers: int) -> None:
-            from fedcss.experiment.wiring import execute
+            from fedcss.experiment.running.wiring import execute
 
             pool = ThreadPoolExecutor(workers)
             for run in as_completed(
@@ -54,6 +54,6 @@ class RayBatch:
 
 def _get_ready() -> Answer:
     """Here a worker imports torch, which the process that starts Ray need not wait for."""
-    from fedcss.experiment.wiring import answer
+    from fedcss.experiment.running.wiring import answer
 
     return answer

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from fedcss.core.errors import InputError
 from fedcss.core.seeds import digest
-from fedcss.experiment.drafts import series_name
-from fedcss.experiment.folders import stored_scenario
+from fedcss.experiment.planning.drafts import series_name
+from fedcss.experiment.running.folders import stored_scenario
 from fedcss.report.result import Result
 from fedcss.scenario.schema import Population
 from fedcss.store.run_folder import RunFolder

@@ -14,8 +14,8 @@ from fedcss.engine.events import Notify, Outcome
 from fedcss.engine.messages import Reply, Request, Transport, WorkerLostError
 from fedcss.engine.run import begin_run, finish_run
 from fedcss.engine.site import SiteHost
-from fedcss.experiment.folders import Job
-from fedcss.experiment.lookup import context
+from fedcss.experiment.planning.lookup import context
+from fedcss.experiment.running.folders import Job
 from fedcss.runtime import secagg
 from fedcss.scenario.settings import AnyData, Settings
 from fedcss.scenario.timeline import Step

@@ -1,0 +1,1 @@
+"""From files and names to plans, with every problem found before anything trains."""
