@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 from benchmarks.timing import Row
@@ -37,8 +38,9 @@ BENCHMARKS = {
 NEED_A_GPU = ("singan-authors", "singan-fast", "whole-run", "update")
 
 
-def measure(name: str) -> list[Row]:
-    with tempfile.TemporaryDirectory() as scratch:
+def measure(name: str, keep: Path) -> list[Row]:
+    place = nullcontext(keep) if name == "whole-run" else tempfile.TemporaryDirectory()
+    with place as scratch:
         for variable in ("FEDCSS_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
             os.environ[variable] = str(Path(scratch, variable.lower()))
         if name not in NEED_A_GPU:
@@ -66,7 +68,14 @@ def cells(row: Row) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
-    names = parser.parse_args().names or list(BENCHMARKS)
+    parser.add_argument(
+        "--keep",
+        type=Path,
+        default=Path("runs/whole-run"),
+        help="where whole-run resumes from; delete it to start from cold",
+    )
+    arguments = parser.parse_args()
+    names = arguments.names or list(BENCHMARKS)
     if strangers := set(names) - set(BENCHMARKS):
         parser.error(f"unknown benchmark {strangers.pop()}; choose from {', '.join(BENCHMARKS)}")
     rows = []
@@ -75,7 +84,7 @@ def main() -> None:
             rows.append([name, "", "skipped: no GPU", ""])
             continue
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            rows += map(cells, process.submit(measure, name).result())
+            rows += map(cells, process.submit(measure, name, arguments.keep.absolute()).result())
     Console().print(table("", ["work", "baseline", "fedcss", "ratio"], rows, text=1))
 
 

@@ -98,9 +98,7 @@ def pretending():
     torch._C._set_only_lift_cpu_tensors(True)
     safetensors.torch._find_shared_tensors = lambda _: []
     from fedcss.learning import mixtures
-    from fedcss.learning.singan import bank
 
-    for limits in (mixtures.BLOCK_VALUES, bank.MOST_ACTIVATIONS):
-        limits[FAR.type] = limits["cuda"]
+    mixtures.BLOCK_VALUES[FAR.type] = mixtures.BLOCK_VALUES["cuda"]
     with torch.autograd.set_multithreading_enabled(False), Strict() as mode:
         yield mode.waits

@@ -14,6 +14,7 @@ from fedcss.learning.device import seeded
 from fedcss.learning.encoders import build_encoder
 from fedcss.learning.losses import cross_entropy_map, self_adaptive_noise
 from fedcss.learning.pseudo_labels import confident_labels, relabel_background
+from fedcss.learning.segmenter import enlarge
 from fedcss.method.replay.memory import select_sources
 from fedcss.method.weights.aggregation import FedAvg
 from fedcss.scenario.settings import Data, Model, Settings, Training
@@ -31,6 +32,23 @@ def test_a_class_that_counts_as_background_is_not_pushed_down():
     assert (logits.grad[0, 1, 0] > 0).all()
     assert (logits.grad[0, 2, 0] < 0).all()
     assert (logits.grad[0, :, 1, 1] == 0).all()
+
+
+@given(*[st.integers(1, 9)] * 2, *[st.integers(1, 30)] * 2)
+def test_enlarging_is_bilinear_interpolation(height, width, rows, columns):
+    maps = torch.randn(2, 3, height, width, generator=seeded(0))
+    expected = torch.nn.functional.interpolate(maps, (rows, columns), mode="bilinear")
+    torch.testing.assert_close(enlarge(maps, (rows, columns)), expected)
+
+
+@given(st.lists(st.booleans(), min_size=3, max_size=3), st.floats(0, 1))
+def test_scepticism_mixes_in_the_plain_cross_entropy(others, scepticism):
+    logits = 5 * torch.randn(1, 4, 5, 5, generator=seeded(0), dtype=torch.float64)
+    labels, background = torch.randint(4, (1, 5, 5), generator=seeded(1)), [True, *others]
+    plain = -logits.softmax(1).gather(1, labels[:, None])[:, 0].log()
+    lenient = plain.where(labels != 0, -logits.softmax(1)[:, background].sum(1).log())
+    losses = cross_entropy_map(logits, labels, torch.tensor([background]), scepticism)
+    torch.testing.assert_close(losses, lenient.lerp(plain, scepticism))
 
 
 def test_san_ce_is_a_random_temperature_that_grows_with_the_step():

@@ -176,6 +176,23 @@ def test_sampling_and_dropouts_are_seeded_and_recorded(tmp_path, fresh_cache):
     assert tiny.outputs(again.path) == tiny.outputs(result.path)
 
 
+def test_scoring_after_rounds_changes_no_model_and_shows_no_test_image(tmp_path, fresh_cache):
+    plain = tiny.run(tmp_path / "plain", SEGMENTATION, {"training.rounds": 3})
+    traced = tiny.run(tmp_path, SEGMENTATION, {"training.rounds": 3, "evaluation.every": 2})
+    assert (
+        tiny.outputs(plain.path)["model.safetensors"]
+        == tiny.outputs(traced.path)["model.safetensors"]
+    )
+    assert plain.rounds.empty
+    assert set(zip(traced.rounds.step, traced.rounds["round"], strict=True)) == {
+        (0, 1),
+        (1, 1),
+        (2, 1),
+    }
+    scores = traced.messages.query("kind == 'evaluation' and receiver == 'server' and round == 1")
+    assert set(scores.fields) == {"validation"}
+
+
 def test_a_failed_site_fails_the_run(tmp_path, monkeypatch):
     train = SegmentationSite.train
 

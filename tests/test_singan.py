@@ -1,14 +1,17 @@
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
 from benchmarks.plain_singan import PlainSinGAN
 
+from fedcss.learning.device import within
 from fedcss.learning.singan import bank as bank_module
 from fedcss.learning.singan import layers
 from fedcss.learning.singan.bank import Bank, resize
 from fedcss.learning.singan.schedule import PRESETS, GanSchedule
+from fedcss.scenario.settings import Resources
 
 # Four levels of one width, so three start from the level below; the last iteration's rate is lower.
 SHORT = GanSchedule(size=36, iterations=5, updates=2, width=4, learning_rate=1e-4)
@@ -58,6 +61,16 @@ def test_a_bank_that_is_divided_to_fit_in_memory_gives_the_same(bank, monkeypatc
     monkeypatch.setitem(bank_module.MOST_ACTIVATIONS, "cpu", 1)
     assert len(list(bank.parts(0))) == 3
     torch.testing.assert_close(replace(bank, levels=()).fit().sample(0), whole, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "share", "millions"), [(85, None, 100), (16, None, 20), (16, 1, 80)]
+)
+def test_a_bank_keeps_to_its_sites_share_of_the_gpu(monkeypatch, gigabytes, share, millions):
+    card = SimpleNamespace(total_memory=gigabytes * 10**9)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
+    with within(Resources(gpus_per_site=share)):
+        assert bank_module.most_activations(torch.device("cuda")) == millions * 10**6
 
 
 def test_the_tiny_preset_learns_its_image_and_varies_it():

@@ -10,23 +10,23 @@ from importlib.metadata import version
 import torch
 
 from fedcss.core.version import code_digest
-from fedcss.scenario.settings import Resources
+from fedcss.scenario.settings import SITES_PER_GPU, Resources
 
 _GLOBAL_GENERATOR = threading.RLock()
-_GPU_ALLOWED = ContextVar("gpu_allowed", default=True)
+_GPU_SHARE = ContextVar[float | None]("gpu_share", default=None)
 _HALF_ALLOWED = ContextVar("half_allowed", default=True)
 
 
 @contextmanager
 def within(resources: Resources) -> Iterator[None]:
     """Keep to a site's resources. The number of threads decides how sums are rounded."""
-    threads, token = torch.get_num_threads(), _GPU_ALLOWED.set(resources.gpus_per_site != 0)
+    threads, token = torch.get_num_threads(), _GPU_SHARE.set(resources.gpus_per_site)
     torch.set_num_threads(resources.cpus_per_site or threads)
     try:
         yield
     finally:
         torch.set_num_threads(threads)
-        _GPU_ALLOWED.reset(token)
+        _GPU_SHARE.reset(token)
 
 
 @contextmanager
@@ -40,7 +40,13 @@ def single_precision() -> Iterator[None]:
 
 
 def device() -> torch.device:
-    return torch.device("cuda" if _GPU_ALLOWED.get() and torch.cuda.is_available() else "cpu")
+    return torch.device("cuda" if _GPU_SHARE.get() != 0 and torch.cuda.is_available() else "cpu")
+
+
+def gpu_bytes() -> int:
+    """A site's share of its GPU's memory."""
+    share = _GPU_SHARE.get() or 1 / SITES_PER_GPU
+    return int(share * torch.cuda.get_device_properties(device()).total_memory)
 
 
 def on_device(array: torch.Tensor) -> torch.Tensor:

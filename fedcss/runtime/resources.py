@@ -4,9 +4,7 @@ import math
 from typing import Any
 
 from fedcss.core.errors import InputError
-from fedcss.scenario.settings import Resources
-
-SITES_PER_GPU = 4
+from fedcss.scenario.settings import SITES_PER_GPU, Resources
 
 
 def worker_resources(

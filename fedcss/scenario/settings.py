@@ -33,6 +33,8 @@ from fedcss.scenario.options import (
 WEIGHT_FILES = (".safetensors", ".pth", ".pt", ".bin")
 
 DEFAULT_UPDATES = 20
+SITES_PER_GPU = 4
+"""At most, unless `resources.gpus_per_site` says otherwise."""
 
 Rounds = Annotated[int, Field(ge=1, le=100_000)]
 

@@ -3,7 +3,9 @@
 import math
 import os
 import resource
+import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -11,11 +13,14 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.timing import Row, seconds
-from benchmarks.ways import through_command_line
+from benchmarks.ways import command_line, through_command_line
 from fedcss.method.replay.memory import read_record
 
 AUTHORS_SECONDS = 2689
 """For one image, measured separately on an H100 with their code at commit df38a421."""
+
+SITTING_SECONDS = 560
+"""A row takes under ten minutes, so a longer run is stopped and has to be resumed."""
 
 SCENARIO = """\
 task: classification
@@ -51,11 +56,29 @@ def large_check(scratch: Path) -> Iterator[Row]:
 
 
 def whole_run(scratch: Path) -> Iterator[Row]:
-    """Against the time that the authors' code would need for its generators alone."""
+    """Against the time that the authors' code would need for its generators alone.
+
+    Each sitting counts in full, with its start-up and the work that it had to repeat.
+    """
     if not Path(os.environ.get("FEDCSS_DATA", ""), "edd2020").is_dir():
         yield Row("edd2020-sites", None, math.nan, "no $FEDCSS_DATA/edd2020")
         return
-    spent = seconds(partial(through_command_line, "run", "edd2020-sites", out=scratch))
-    records = scratch.glob("edd2020-sites/private/sites/*/shelf/replay-*.json")
+    sittings, folder = scratch / "sittings.txt", scratch / "edd2020-sites"
+    if not (folder / "report.html").is_file():
+        spent = seconds(partial(_sit, command_line("run", "edd2020-sites", out=scratch)))
+        with sittings.open("a") as file:
+            print(spent, file=file)
+    times = list(map(float, sittings.read_text().split()))
+    if not (folder / "report.html").is_file():
+        advice = f"unfinished after {sum(times):.0f} s; repeat the command"
+        yield Row("edd2020-sites", None, math.nan, advice)
+        return
+    records = folder.glob("private/sites/*/shelf/replay-*.json")
     generators = sum(len(read_record(path)["sources"]) for path in records)
-    yield Row(f"edd2020-sites, {generators} generators", AUTHORS_SECONDS * generators, spent)
+    work = f"edd2020-sites, {generators} generators, {len(times)} sittings"
+    yield Row(work, AUTHORS_SECONDS * generators, sum(times))
+
+
+def _sit(line: list[str]) -> None:
+    with suppress(subprocess.TimeoutExpired):
+        subprocess.run(line, check=True, stdout=subprocess.DEVNULL, timeout=SITTING_SECONDS)

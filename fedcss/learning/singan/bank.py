@@ -14,13 +14,15 @@ from torch import Tensor
 
 from fedcss.core.payloads import Arrays
 from fedcss.core.seeds import derive_seed
-from fedcss.learning.device import seeded
+from fedcss.learning.device import gpu_bytes, seeded
 from fedcss.learning.singan.networks import Stack, gradient_penalty, initial_weights, refine
 from fedcss.learning.singan.schedule import GanSchedule
 
 NOISE_SHARE = 0.1
 MOST_ACTIVATIONS = {"cuda": 100_000_000, "cpu": 1_000_000}
-"""Values in one layer's output. It bounds the memory, and on a CPU keeps the work in cache."""
+"""Values in one layer's output: enough to keep a GPU busy, and few enough for a CPU's cache."""
+BYTES_PER_ACTIVATION = 200
+"""What training needs for each of those values: 145 when nothing is compiled, and some to spare."""
 
 Size = tuple[int, int]
 Level = Arrays
@@ -29,6 +31,12 @@ Level = Arrays
 
 def resize(pictures: Tensor, size: Sequence[int]) -> Tensor:
     return F.interpolate(pictures, tuple(size), mode="bicubic", antialias=True).clamp(-1, 1)
+
+
+def most_activations(on: torch.device) -> int:
+    if on.type != "cuda":
+        return MOST_ACTIVATIONS["cpu"]
+    return min(MOST_ACTIVATIONS["cuda"], gpu_bytes() // BYTES_PER_ACTIVATION)
 
 
 @dataclass(frozen=True)
@@ -74,7 +82,7 @@ class Bank:
     def parts(self, level: int) -> Iterator["Bank"]:
         """Evenly sized banks, each small enough to run a level at once."""
         each = math.prod(self.sizes[level]) * self.schedule.width_at(level)
-        most = max(1, MOST_ACTIVATIONS[self.pictures.device.type] // each)
+        most = max(1, most_activations(self.pictures.device) // each)
         count = math.ceil(len(self.seeds) / math.ceil(len(self.seeds) / most))
         for start in range(0, len(self.seeds), count):
             span = slice(start, start + count)
