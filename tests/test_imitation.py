@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import tiny
 import torch
+from skimage import color
 
 import fedcss
-from fedcss.data.corruptions import CORRUPTIONS, _glass, corrupt
+from fedcss.data.corruptions import CORRUPTIONS, _glass, _in_hsv, corrupt
 from fedcss.data.synthetic import Synthetic
 from fedcss.method.replay.options import GPNN, SinDiffusion
 from fedcss.method.segmentation.site import SegmentationSite
@@ -73,6 +74,14 @@ def test_disjoint_labelling_holds_back_frames_with_a_future_class(tmp_path):
             for s in plan.steps
         ]
     assert shown == {"overlapped": [False, False, True], "disjoint": [True] * 3}
+
+
+@pytest.mark.parametrize(("channel", "gain", "shift"), [(2, 1, 0.3), (1, 0.1, 0), (1, 20, 0.2)])
+def test_brightness_and_saturation_change_as_in_hsv(channel, gain, shift):
+    pixels = np.random.default_rng(0).integers(4, size=(32, 32, 3)) / 3  # Black and greys too.
+    hsv = color.rgb2hsv(pixels)
+    hsv[..., channel] = (hsv[..., channel] * gain + shift).clip(0, 1)
+    np.testing.assert_allclose(_in_hsv(pixels, channel, gain, shift), color.hsv2rgb(hsv), atol=1e-9)
 
 
 def test_the_scenario_offers_all_18_corruptions():

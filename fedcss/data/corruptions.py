@@ -13,7 +13,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage, signal
-from skimage import color, exposure, feature
+from skimage import exposure, feature
 
 Pixels = NDArray[Any]
 """(height, width, 3), from 0 to 1."""
@@ -86,9 +86,15 @@ def _zoom(x: Pixels, random: Generator, most: float, step: float) -> Pixels:
 
 
 def _in_hsv(x: Pixels, channel: int, gain: float, shift: float) -> Pixels:
-    hsv = color.rgb2hsv(x)
-    hsv[..., channel] = (hsv[..., channel] * gain + shift).clip(0, 1)
-    return color.hsv2rgb(hsv)
+    """Change the saturation (1) or the value (2). The hue stays, so it is never worked out."""
+    planes = np.ascontiguousarray(np.moveaxis(x, 2, 0))
+    value = planes.max(0)
+    chroma = value - planes.min(0)
+    below_peak = (value - planes) / chroma.clip(1e-12)
+    below_peak[1:, chroma == 0] = 1  # Grey has the hue of red.
+    hsv = {1: chroma / value.clip(1e-12), 2: value}
+    hsv[channel] = (hsv[channel] * gain + shift).clip(0, 1)
+    return np.moveaxis(hsv[2] * (1 - hsv[1] * below_peak), 0, 2)
 
 
 def _pixelate(x: Pixels, random: Generator, share: float) -> Pixels:

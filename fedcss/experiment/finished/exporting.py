@@ -112,12 +112,13 @@ def _public_files(folder: Path) -> Iterator[Path]:
 
 def _frozen_backbone(run: StoredRun) -> Path | None:
     """A model of statistics is of no use without its extractor."""
-    from fedcss.learning.backbones import weights_file
+    scenario = run.scenario
+    frozen = isinstance(scenario.strategy, FrozenMethod) and not source_of(scenario).embedded
+    if not (frozen and scenario.model.pretrained):
+        return None
+    from fedcss.learning.backbones import weights_file  # Importing timm takes longer than the rest.
 
-    needed = (
-        isinstance(run.scenario.strategy, FrozenMethod) and not source_of(run.scenario).embedded
-    )
-    return weights_file(run.scenario.model) if needed else None
+    return weights_file(scenario.model)
 
 
 def _scrubbed(value: Any, key: str = "") -> Any:
