@@ -128,7 +128,7 @@ def _brightness(colours: Values) -> tuple[Values, int]:
 def _present(values: Values) -> list[int]:
     """In order. A mask is long runs of one value, so only where they end need be sorted."""
     flat = values.ravel()
-    return sorted(np.unique(np.append(flat[:-1][flat[:-1] != flat[1:]], flat[-1])).tolist())
+    return np.unique(np.append(flat[:-1][flat[:-1] != flat[1:]], flat[-1])).tolist()
 
 
 def _packed(colours: Values) -> Values:
