@@ -16,6 +16,7 @@ from filelock import FileLock
 from fedcss.core.payloads import Arrays
 from fedcss.core.seeds import digest
 from fedcss.store.arrays import DamagedFileError, load_arrays, save_arrays
+from fedcss.store.eviction import make_room, note_use
 from fedcss.store.files import cache_folder, private_folder
 
 ROWS_PER_SHARD = 1024
@@ -33,7 +34,10 @@ def once(path: Path, compute: Callable[[], Arrays]) -> Arrays:
 
 
 def cached(topic: str, key: str, compute: Callable[[], Arrays]) -> Arrays:
-    return once(cache_folder(topic) / f"{key}.safetensors", compute)
+    path = cache_folder(topic) / f"{key}.safetensors"
+    note_use(path)
+    make_room()
+    return once(path, compute)
 
 
 def cached_rows(
@@ -51,6 +55,7 @@ def cached_rows(
     wanted = {bytes.fromhex(one): at for at, one in enumerate(digests)}
     with FileLock(folder / f"{digest(site)}.lock", mode=0o600):
         rows = _stored_rows(folder, wanted.keys())
+        make_room()
         missing = [name for name in wanted if name not in rows]
         for start in range(0, len(missing), ROWS_PER_SHARD):
             names = missing[start : start + ROWS_PER_SHARD]
@@ -68,6 +73,7 @@ def _stored_rows(folder: Path, wanted: Set[bytes]) -> dict[bytes, torch.Tensor]:
         with suppress(DamagedFileError):
             positions = _positions(path)
             if found := positions.keys() & wanted:
+                note_use(path)
                 stored = load_arrays(path)["rows"]
                 rows.update({name: stored[positions[name]] for name in found})
     return rows
