@@ -20,6 +20,8 @@ sweep:
     plop-pr-mb: {strategy.loss: ce}
     plop-pr-san: {strategy.replay.mixing: pooled}
     plop-endocss: {}
+    plop-all: {strategy: {name: plop, quantile: 1}}
+    plop-all-endocss: {strategy.quantile: 1}
     plop-gpnn: {strategy.replay: {generator: gpnn, size: 56, per_class: 10, sources_per_class: 5}}
     plop-sindiffusion:
       strategy.replay: {generator: sindiffusion, size: 64, width: 8, iterations: 100, batch_size: 2,

@@ -16,6 +16,7 @@ from fedcss.learning.losses import cross_entropy_map, self_adaptive_noise
 from fedcss.learning.pseudo_labels import confident_labels, relabel_background
 from fedcss.learning.segmenter import enlarge
 from fedcss.method.replay.memory import select_sources
+from fedcss.method.replay.options import SinGAN
 from fedcss.method.weights.aggregation import FedAvg
 from fedcss.scenario.settings import Data, Model, Settings, Training
 from fedcss.scenario.timeline import Step
@@ -62,6 +63,11 @@ def test_san_ce_is_a_random_temperature_that_grows_with_the_step():
 def test_replay_labels_drop_uncertain_pixels():
     logits = torch.tensor([[0.0, 9.0, 0.0], [0.0, 0.5, 0.0], [9.0, 0.0, 0.0]]).T[None, :, None]
     assert confident_labels(logits, 0.5).flatten().tolist() == [1, IGNORE, 0]
+
+
+def test_by_default_replay_keeps_a_lesion_that_the_model_has_only_half_learnt():
+    logits = torch.tensor([0.3, 0.1, 0.05, 0.05, 0.5]).log()[None, :, None, None]
+    assert confident_labels(logits, SinGAN(generator="singan").entropy_threshold).item() == 4
 
 
 def test_the_teacher_cannot_overrule_a_class_that_is_labelled_again():

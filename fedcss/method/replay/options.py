@@ -32,7 +32,7 @@ class Replay(Options):
     """Samples of each class that arrives."""
     sources_per_class: PositiveInt = 2
     """The images that they imitate."""
-    entropy_threshold: Annotated[float, Field(gt=0, le=1)] = 0.5
+    entropy_threshold: Annotated[float, Field(gt=0, le=1)] = 0.9
     """A pixel is ignored once its entropy reaches this share of the highest possible."""
     batch_share: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The part of every batch that is replay. By default, its share of the site's examples."""
