@@ -7,4 +7,4 @@ sites:                    # a frame goes to the specialist for the rarest class 
   polyp: {share: {polyp: 1}, arrivals: [{step: 0, classes: polyp}]}
   suspicious: {share: {suspicious: 1}, arrivals: [{step: 0, classes: suspicious}]}
 data.split.validation: 0  # the settings are chosen; the test part stays the same
-strategy: {name: ridge, pseudo_labels: true}
+strategy: {name: ridge, features: 4096, balance: 0.65, penalty: 0.2, pseudo_labels: true}
