@@ -69,7 +69,7 @@ def test_a_mask_of_another_size_and_a_broken_image_are_named(edd):
     first, second = edd.catalogue("segmentation")
     Image.new("L", (8, 8)).save(first.files[1])
     with pytest.raises(InputError, match=r"AJ0019_BE.tif: the mask measures 8 x 8"):
-        inspect(edd, "segmentation", first)
+        list(inspect(edd, "segmentation", first, edd.image(first)).classes)
     (edd.root / "originalImages/EDD2020_AJ0020.jpg").write_text("not a picture")
     with pytest.raises(InputError, match=r"AJ0020.jpg: not a readable image"):
         edd.image(second)

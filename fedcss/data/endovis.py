@@ -10,7 +10,7 @@ from fedcss.core.errors import InputError
 from fedcss.core.labels import Task
 from fedcss.data.images import images_below, open_image
 from fedcss.data.masks import Mask, coded_masks
-from fedcss.data.own import PART_NAMES
+from fedcss.data.records import PART_NAMES
 from fedcss.data.source import Item, Part, Source
 from fedcss.scenario.options import LocalPath
 

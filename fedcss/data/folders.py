@@ -6,7 +6,8 @@ from pathlib import Path
 from fedcss.core.errors import InputError
 from fedcss.core.labels import Task, fold
 from fedcss.data.images import files_below, images_below
-from fedcss.data.own import PART_NAMES, OwnData, Record
+from fedcss.data.own import OwnData
+from fedcss.data.records import PART_NAMES, Record, items_of
 from fedcss.data.source import Item
 from fedcss.scenario.options import LocalPath, Names
 
@@ -41,7 +42,7 @@ class Folders(OwnData):
             problems += self._match_masks(records, top)
         if problems:
             raise InputError(*problems)
-        return self._items(records, task)
+        return items_of(self, records, task)
 
     def passed_over(self, items: Sequence[Item]) -> list[Path]:
         used = {file for item in items for file in item.files}

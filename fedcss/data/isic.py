@@ -10,7 +10,7 @@ from fedcss.core.errors import InputError
 from fedcss.core.labels import Task
 from fedcss.data.ham10000 import DIAGNOSES
 from fedcss.data.images import files_below, images_by_stem
-from fedcss.data.own import PART_NAMES
+from fedcss.data.records import PART_NAMES
 from fedcss.data.source import Item, Source
 from fedcss.data.tables import Table, read_table
 from fedcss.scenario.options import LocalPath

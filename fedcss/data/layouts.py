@@ -11,9 +11,9 @@ from fedcss.core.labels import Task, fold
 from fedcss.data.folders import MASK_ENDINGS
 from fedcss.data.images import files_below, images_below
 from fedcss.data.manifest import MASK_PREFIX
-from fedcss.data.masks import binary_mask, codes_in
-from fedcss.data.own import PART_NAMES
+from fedcss.data.mask_codes import suggest_codes
 from fedcss.data.paths import Finder
+from fedcss.data.records import PART_NAMES
 from fedcss.data.tables import Table, read_table
 
 Layout = tuple[Task, dict[str, Any]]
@@ -29,7 +29,6 @@ LANDMARKS: dict[str, tuple[Task, str]] = {
     "image_class_labels.txt": ("classification", "sd198"),
 }
 MASK_FOLDER = re.compile(r"mask|label|annot|ground.?truth|^gt$|segmentation", re.IGNORECASE)
-MOST_CODES = 32
 
 
 def recognise(folder: Path) -> Layout:
@@ -58,7 +57,7 @@ def _manifest(table: Table) -> Layout:
         for row in table.rows.values():
             with suppress(ValueError):  # The check that follows names what is missing.
                 masks.append(finder.find(row["mask"]))
-        return "segmentation", data | {"classes": _codes(masks)}
+        return "segmentation", data | {"classes": suggest_codes(masks)}
     masked = any(column == "mask" or column.startswith(MASK_PREFIX) for column in table.columns)
     return "segmentation" if masked else "classification", data
 
@@ -111,23 +110,4 @@ def _mask_classes(images: Path, masks: Path) -> Any:
         elif fold(stem) not in stems:
             cuts = (found.start() for found in re.finditer("[_-]", stem))
             names.update([stem[cut + 1 :] for cut in cuts if fold(stem[:cut]) in stems][-1:])
-    return sorted(names) or _codes(paths)
-
-
-def _codes(masks: Sequence[Path]) -> dict[str, int | str]:
-    """One class if every mask shows just one, and in the same way."""
-    codes: set[int | str] = set()
-    for path in masks:
-        found = codes_in(str(path))
-        if len(found) > 1 and any(isinstance(code, str) or code > MOST_CODES for code in found):
-            with suppress(InputError):
-                binary_mask(str(path))
-                found = {255}
-        codes |= found
-    if codes <= {1, 255} and len(codes) <= 1:
-        return {"lesion": next(iter(codes), 255)}
-    if len(codes) > MOST_CODES or len(set(map(type, codes))) > 1:
-        raise InputError(
-            f"{masks[0].parent}: the masks hold {len(codes)} values or colours, too many or mixed"
-        )
-    return {f"class {code}": code for code in sorted(codes)}
+    return sorted(names) or suggest_codes(paths)

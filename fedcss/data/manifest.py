@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from fedcss.core.errors import InputError
 from fedcss.core.labels import Task, fold
 from fedcss.core.seeds import digest
-from fedcss.data.own import OwnData, Record
+from fedcss.data.own import OwnData
 from fedcss.data.paths import Finder
+from fedcss.data.records import Record, items_of
 from fedcss.data.source import Item, readable_digest
 from fedcss.data.tables import Row, Table, read_table
 from fedcss.scenario.options import LocalPath
@@ -59,7 +60,7 @@ class Manifest(OwnData):
                 problems += error.problems
         if problems:
             raise InputError(*problems)
-        return self._items(list(records.values()), task)
+        return items_of(self, list(records.values()), task)
 
     @property
     def embedded(self) -> bool:

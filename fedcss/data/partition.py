@@ -1,6 +1,6 @@
 """Who holds which image, and when its labels arrive."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -75,6 +75,32 @@ def pool(site: str, holdings: Sequence[Holdings], classes: tuple[str, ...]) -> H
     arriving = {name: classes for one in holdings for got in one.deliveries for name in got.items}
     items = {part: tuple(item for one in holdings for item in one.items[part]) for part in PARTS}
     return Holdings(site, items, (Delivery(0, classes, False, arriving),))
+
+
+def places(holdings: Mapping[str, Holdings]) -> dict[str, tuple[str, str]]:
+    """By item id: its site and its part."""
+    return {
+        item.id: (site, part)
+        for site, held in holdings.items()
+        for part, items in held.items.items()
+        for item in items
+    }
+
+
+def loose_ends(holdings: Mapping[str, Holdings]) -> Iterator[str]:
+    """Groups that several sites share, and training images that are never used."""
+    counts = Counter(
+        group
+        for held in holdings.values()
+        for group in {item.group for items in held.items.values() for item in items}
+    )
+    if shared := sorted(group for group, count in counts.items() if count > 1):
+        yield f"groups with images at several sites: {len(shared)}, such as {shared[0]}"
+    arriving = {name for held in holdings.values() for one in held.deliveries for name in one.items}
+    idle = [i for held in holdings.values() for i in held.items["train"] if i.id not in arriving]
+    if classes := Counter(name for item in idle for name in item.classes or ("no class",)):
+        listed = ", ".join(f"{name!r} {count}" for name, count in classes.most_common(8))
+        yield f"training images that no arrival of their site brings: {len(idle)} ({listed})"
 
 
 def _selecting_by_name(items: Sequence[Item], sites: Mapping[str, Site]) -> Mapping[str, Site]:

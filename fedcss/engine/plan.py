@@ -61,6 +61,8 @@ class Plan:
     public: tuple[Item, ...] = ()
     remarks: tuple[str, ...] = ()
     """What a user should know about how the data were read."""
+    grouped: bool | None = None
+    """Whether the data say which images are of one patient. A real server does not know."""
 
     @cached_property
     def source(self) -> Source:

@@ -36,6 +36,7 @@ def begin_run(plan: Plan, folder: RunFolder) -> dict[str, Any]:
             "classes": plan.steps[-1].classes,
             "withheld": withheld if plan.holdings and not scenario.privacy.dp else None,
             "sites": list(plan.sites),
+            "grouped": plan.grouped,
             "data_digest": plan.data_digest,
             **results.environment(),
         }

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from fedcss.core.errors import InputError
 from fedcss.core.labels import fold
 from fedcss.core.seeds import digest
-from fedcss.data import inspection
+from fedcss.data.copies import copies
 from fedcss.data.own import OwnData
-from fedcss.data.partition import Holdings, partition
+from fedcss.data.partition import Holdings, loose_ends, partition, places
+from fedcss.data.records import respelt
 from fedcss.data.source import Item, Source
 from fedcss.data.splits import split_groups
 from fedcss.experiment.planning.survey import Survey, survey
@@ -23,6 +24,7 @@ class Allotment:
     public: tuple[Item, ...]
     unheld: int
     remarks: list[str]
+    grouped: bool
 
 
 @dataclass
@@ -47,7 +49,7 @@ class Estate:
                 problems += [(_key(origin, source), problem) for problem in error.problems]
                 continue
             found = declared or sorted(
-                {c for i in inspection.respelt(items, ())[0] for c in i.classes}, key=fold
+                {c for i in respelt(items, ())[0] for c in i.classes}, key=fold
             )
             spelling = {fold(c): c for c in _wanted(scenario, sites) if isinstance(source, OwnData)}
             names += [spelling.get(fold(name), name) for name in found]
@@ -74,7 +76,7 @@ class Estate:
         for origin, source in sources.items():
             surveyed = self._survey(scenario, origin, source)
             wanted = (*source.class_names(scenario.task), *steps[-1].classes)
-            items, changes = inspection.respelt(surveyed.items, wanted)
+            items, changes = respelt(surveyed.items, wanted)
             users = (
                 {origin: sites[origin]}
                 if origin
@@ -85,13 +87,15 @@ class Estate:
             public += [item for item in items if parts and item.group not in parts]
             everything += items
             remarks += [*surveyed.remarks, *changes]
-        places = inspection.places(holdings)
+        placed = places(holdings)
         if len(sources) > 1:
-            remarks += _copies_among_sources(everything, places, sources)
-        remarks += inspection.loose_ends(holdings)
+            remarks += _copies_among_sources(everything, placed, sources)
+        remarks += loose_ends(holdings)
         public.sort(key=lambda item: item.id)
-        unheld = len(everything) - len(places) - len(public)
-        return Allotment({name: holdings[name] for name in sites}, tuple(public), unheld, remarks)
+        unheld = len(everything) - len(placed) - len(public)
+        grouped = all(self._survey(scenario, *one).grouped for one in sources.items())
+        in_order = {name: holdings[name] for name in sites}
+        return Allotment(in_order, tuple(public), unheld, remarks, grouped)
 
     def _survey(self, scenario: Scenario, origin: str, source: Source) -> Survey:
         key = digest(scenario.task, origin, source.model_dump(exclude={"split", "image_size"}))
@@ -127,7 +131,7 @@ def _copies_among_sources(
 ) -> Iterator[str]:
     """Each source is split by itself, so these cannot be kept together."""
     held = (i for i in items if i.id in places and i.files and not sources[i.origin].embedded)
-    across = [same for same in inspection.copies(held) if len({i.origin for i in same}) > 1]
+    across = [same for same in copies(held) if len({i.origin for i in same}) > 1]
     if leaks := [same for same in across if len({places[i.id][1] for i in same}) > 1]:
         listed = (
             " and ".join(f"{i.files[0]} ({', '.join(places[i.id])})" for i in same)

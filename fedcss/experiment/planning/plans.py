@@ -110,7 +110,13 @@ class Planner:
             return None
         plan = make_plan(scenario, sites, allotted.holdings)
         remarks = (*allotted.remarks, *strategy_of(scenario).remarks(scenario))
-        plan = replace(plan, unheld=allotted.unheld, public=allotted.public, remarks=remarks)
+        plan = replace(
+            plan,
+            unheld=allotted.unheld,
+            public=allotted.public,
+            remarks=remarks,
+            grouped=allotted.grouped,
+        )
         problems += _emptiness(plan)
         return plan
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from fedcss.core.errors import InputError
 from fedcss.core.labels import fold
-from fedcss.data.inspection import respelt
 from fedcss.data.layouts import recognise
+from fedcss.data.records import respelt
 from fedcss.data.source import Item
 from fedcss.experiment.planning.lookup import DATA_FORMATS
 from fedcss.experiment.planning.survey import survey

@@ -1,18 +1,20 @@
 """A data set, looked through once: every file is opened before anything trains."""
 
-import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from pydantic import TypeAdapter
+
 from fedcss.core.errors import InputError, RunError
 from fedcss.core.labels import Task
 from fedcss.core.machine import cpu_count
 from fedcss.core.seeds import digest
 from fedcss.core.version import code_digest
-from fedcss.data import inspection
+from fedcss.data import copies
+from fedcss.data.inspection import Inspection, implausible, inspect
 from fedcss.data.source import Item, Source
 from fedcss.store.files import cache_folder, write_text
 
@@ -20,12 +22,16 @@ CHUNK = 256
 
 T = TypeVar("T")
 
+_INSPECTIONS = TypeAdapter(list[Inspection])
+
 
 @dataclass(frozen=True)
 class Survey:
     items: list[Item]
     remarks: list[str]
     """What a user should know about how the data were read."""
+    grouped: bool
+    """Whether the data say which images are of one patient, lesion or video."""
 
 
 def survey(source: Source, task: Task, origin: str = "") -> Survey:
@@ -33,17 +39,20 @@ def survey(source: Source, task: Task, origin: str = "") -> Survey:
     if task not in source.tasks:
         raise InputError(f"the format {source.format} is not for {task}")
     items, remarks = source.catalogue(task), []
+    grouped = any("group" in item.columns or item.group != item.id for item in items)
     if items and items[0].files and not source.embedded:
         shown = _shown(source, task, items)
-        items = [replace(i, classes=tuple(c)) for i, c in zip(items, shown, strict=True)]
-        same = inspection.copies(items)
+        if problems := list(implausible(source, items, shown)):
+            raise InputError(*problems)
+        items = [replace(i, classes=c.classes) for i, c in zip(items, shown, strict=True)]
+        same = copies.copies(items)
         if apart := [m for m in same if len({(item.group, item.classes) for item in m}) > 1]:
             first = " and ".join(item.files[0] for item in apart[0][:2])
             remarks.append(
                 f"sets of identical images, each kept in one group: {len(apart)}, such as {first}"
             )
-        items = inspection.with_copies_together(items, same)
-    if problems := list(inspection.straddling_given_parts(items)):
+        items = copies.with_copies_together(items, same)
+    if problems := list(copies.straddling_given_parts(items)):
         raise InputError(*problems)
     if strays := source.passed_over(items):
         remarks.append(
@@ -54,18 +63,18 @@ def survey(source: Source, task: Task, origin: str = "") -> Survey:
             replace(item, id=f"{origin}/{item.id}", group=f"{origin}/{item.group}", origin=origin)
             for item in items
         ]
-    return Survey(items, remarks)
+    return Survey(items, remarks, grouped)
 
 
-def _shown(source: Source, task: Task, items: Sequence[Item]) -> list[inspection.Shown]:
+def _shown(source: Source, task: Task, items: Sequence[Item]) -> list[Inspection]:
     """Remembered under the files' content, so that an unchanged data set is decoded only once."""
     contents = _each(items, lambda item: [source.content_digest(item), item.classes, item.masked])
     path = cache_folder("surveys") / f"{digest(source.format, task, contents, code_digest())}.json"
     with suppress(OSError, ValueError):
-        return list(json.loads(path.read_bytes()))
-    shown = _each(items, lambda item: inspection.inspect(source, task, item), cpu_count())
+        return _INSPECTIONS.validate_json(path.read_bytes())
+    shown = _each(items, lambda item: inspect(source, task, item, source.image(item)), cpu_count())
     with suppress(RunError):
-        write_text(path, json.dumps(shown))
+        write_text(path, _INSPECTIONS.dump_json(shown).decode())
     return shown
 
 
