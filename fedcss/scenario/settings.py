@@ -65,6 +65,11 @@ class Data(Options):
     image_size: Annotated[int, Field(ge=32, le=2048)] = 224
     """Images and masks are resized to this square, and scored there."""
     split: Split = Split()
+    duplicates: Literal["error", "drop", "keep"] = "error"
+    """What to do with copies of one picture that disagree in part, site, label or mask.
+
+    `drop` leaves out those that would leak or contradict, and `keep` uses all as they are given.
+    """
 
 
 AnyData = Annotated[SerializeAsAny[Data], chosen("data format", "format")]
