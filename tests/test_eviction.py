@@ -27,8 +27,8 @@ def age(cache):
         os.utime(path, (then, then))
 
 
-def entry(name, topic="encoded"):
-    cached(topic, digest(name), lambda: {"values": MEGABYTE})
+def entry(name):
+    cached("encoded", digest(name), lambda: {"values": MEGABYTE})
 
 
 def row(name):
@@ -48,8 +48,8 @@ def test_what_was_used_longest_ago_goes_first(cache, monkeypatch):
     assert [path.parent.name for path in cache.glob("images/*/*.safetensors")] == ["b"]
 
 
-def test_generators_recent_entries_and_other_files_are_spared(cache, monkeypatch):
-    entry("costly", "generators")
+def test_recent_entries_and_other_files_are_spared(cache, monkeypatch):
+    cached("generators", f"{digest('orphan')}-3", lambda: {"values": MEGABYTE})
     entry("stale")
     (cache / "encoded" / "my-model.safetensors").write_bytes(b"mine")
     age(cache)
@@ -57,7 +57,7 @@ def test_generators_recent_entries_and_other_files_are_spared(cache, monkeypatch
     monkeypatch.setenv("FEDCSS_CACHE_GB", "0")
     entry("new")
     left = {path.stem for path in cache.rglob("*.safetensors")}
-    assert left == {"my-model", *map(digest, ["costly", "recent", "new"])}
+    assert left == {"my-model", *map(digest, ["recent", "new"])}
 
 
 def test_a_run_is_the_same_after_its_entries_were_dropped(tmp_path, cache, monkeypatch):
@@ -65,7 +65,7 @@ def test_a_run_is_the_same_after_its_entries_were_dropped(tmp_path, cache, monke
     age(cache)
     monkeypatch.setenv("FEDCSS_CACHE_GB", "0")
     again = tiny.run(tmp_path / "again", tiny.SEGMENTATION)
-    left = [path for path in cache.rglob("*.safetensors") if path.parent.name != "generators"]
+    left = list(cache.rglob("*.safetensors"))
     assert min(path.stat().st_mtime for path in left) > time.time() - 3600
     assert tiny.outputs(again.path) == tiny.outputs(first.path)
 

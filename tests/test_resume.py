@@ -215,4 +215,4 @@ def test_results_csv_has_the_mean_and_spread_over_seeds(tmp_path):
     scores = [result.final["accuracy"] for result in results[1::2]]
     expected = [statistics.mean(scores), statistics.stdev(scores), 3]
     assert list(rows.iloc[1][["mean", "std", "runs"]]) == pytest.approx(expected)
-    assert json.loads((results[0].path / "summary.json").read_text())["format"] == 1
+    assert json.loads((results[0].path / "summary.json").read_text())["format"] == 2

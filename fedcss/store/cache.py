@@ -70,15 +70,19 @@ def cached_rows(
 def _stored_rows(folder: Path, wanted: Set[bytes]) -> dict[bytes, torch.Tensor]:
     rows = {}
     for path in folder.glob("*.safetensors"):
-        with suppress(DamagedFileError):
+        try:
             positions = _positions(path)
             if found := positions.keys() & wanted:
                 note_use(path)
                 stored = load_arrays(path)["rows"]
                 rows.update({name: stored[positions[name]] for name in found})
+        except DamagedFileError:
+            path.unlink(missing_ok=True)
     return rows
 
 
 @lru_cache(maxsize=4096)
 def _positions(shard: Path) -> dict[bytes, int]:
-    return {name.tobytes(): at for at, name in enumerate(load_arrays(shard)["digests"].numpy())}
+    """Read a shard's index alone. The whole shard is verified when its rows are wanted."""
+    digests = load_arrays(shard, verify=False)["digests"]
+    return {name.tobytes(): at for at, name in enumerate(digests.numpy())}

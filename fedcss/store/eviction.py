@@ -13,14 +13,15 @@ from fedcss.store.files import cache_folder
 
 DEFAULT_GB = 20
 IN_USE_SECONDS = 3600
-FOLDERS = ("encoded", "features/*", "first-steps", "images/*", "label-maps/*")
-"""Generators and pretraining runs are left alone: they are small, and take long to make."""
-ENTRY = "[0-9a-f]" * 32 + ".safetensors"
+FOLDERS = ("encoded", "features/*", "first-steps", "generators", "images/*", "label-maps/*")
+ENTRY = "[0-9a-f]" * 32 + "*.safetensors"
 
 
 def note_use(entry: Path) -> None:
+    """Mark an entry as used. Doing so every time would have its checksum verified every time."""
     with suppress(OSError):
-        os.utime(entry)
+        if entry.stat().st_mtime < time.time() - IN_USE_SECONDS / 10:
+            os.utime(entry)
 
 
 def make_room() -> None:

@@ -11,7 +11,9 @@ from fedcss.core.errors import InputError, RunError
 from fedcss.core.seeds import digest
 from fedcss.store.files import PARTIAL, file_name, private_folder, write_json
 
-FORMAT = 1
+FORMAT = 2
+IDENTITY = ("data_digest", "series_digest", "code_digest")
+"""The digests that tell a run from any other with the same scenario."""
 SUM = "sum"
 """In the record, the sender of what secure aggregation gives the server."""
 
@@ -37,6 +39,11 @@ class RunFolder:
     @property
     def private(self) -> Path:
         return self.path / "private"
+
+    @property
+    def code(self) -> Path:
+        """The folder with the plug-in that the run used, and the modules that it imports."""
+        return self.path / "code"
 
     def table(self, name: str) -> Path:
         return self.path / f"{name}.csv"
@@ -71,6 +78,26 @@ class RunFolder:
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_json(self.path / "summary.json", {"format": FORMAT, **summary}, private=False)
 
+    def identity(self) -> dict[str, str]:
+        """Read the run's digests, as far as it has them.
+
+        `data_digest` covers the images and labels that each site held, and the weights. Runs that
+        differ only in their seeds share a `series_digest`. `code_digest` covers a plug-in. Under
+        differential privacy they are in `private/`, since they would tell two data sets apart.
+        """
+        found = self.read_summary() or {}
+        with suppress(OSError, ValueError):
+            found |= json.loads(self._private_identity.read_bytes())
+        return {key: found[key] for key in IDENTITY if key in found}
+
+    def hide_identity(self, identity: dict[str, str]) -> None:
+        """Keep the digests in `private/`, in place of the summary."""
+        write_json(self._private_identity, identity)
+
+    @property
+    def _private_identity(self) -> Path:
+        return self.private / "identity.json"
+
     def mark_failed(self) -> None:
         """Record a failure, if the disk still allows it."""
         with suppress(RunError):
@@ -79,7 +106,7 @@ class RunFolder:
 
     def is_unused(self) -> bool:
         """Whether it holds nothing, apart from what a run makes before its first summary."""
-        own = (self.private, self.private / "lock")
+        own = (self.private, self.private / "lock", self._private_identity)
         found = (path for path in self.path.rglob("*") if path.suffix != PARTIAL)
         return not self.path.is_file() and all(path in own for path in found)
 
