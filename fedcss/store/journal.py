@@ -40,6 +40,35 @@ class Spending(NamedTuple):
     epsilon: float
 
 
+class Release(NamedTuple):
+    """A row of `releases.csv`: an upload or a secure sum that the server could read."""
+
+    step: int
+    round: int
+    sender: str
+    """A site, or `all` for a secure sum."""
+    kind: str
+    sites: int
+    """Each of its arrays is known to hold the data of at least this many sites."""
+    noise: str
+    """Who added noise: `site`, `server` or `none`."""
+    counted: str
+    """What privacy.min_count was compared with: `groups`, `noisy groups` or `nothing`."""
+
+
+class Withholding(NamedTuple):
+    """A row of `withheld.csv`: something that the server was not shown in a round."""
+
+    step: int
+    round: int
+    site: str
+    """`all` if secure aggregation hides which site it was."""
+    part: str
+    """The name of a class, `all` for the sums of all patches, or empty for the network's layers."""
+    reason: str
+    """`too few groups` or `only one site`."""
+
+
 class Validation(NamedTuple):
     """A site's confusion matrix on its validation images, after a round."""
 
@@ -64,6 +93,8 @@ class Entry:
     totals: dict[str, list[Any]] = field(default_factory=dict)
     """What else the sites have scored, summed over them."""
     validations: list[Validation] = field(default_factory=list)
+    releases: list[Release] = field(default_factory=list)
+    withheld: list[Withholding] = field(default_factory=list)
 
 
 _ENTRY = TypeAdapter(Entry)
