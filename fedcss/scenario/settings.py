@@ -30,7 +30,7 @@ from fedcss.scenario.options import (
     resolve_path,
 )
 
-WEIGHT_FILES = (".safetensors", ".pth", ".pt", ".bin")
+WEIGHT_FILES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
 
 DEFAULT_UPDATES = 20
 SITES_PER_GPU = 4
@@ -70,6 +70,8 @@ class Data(Options):
 
     `drop` leaves out those that would leak or contradict, and `keep` uses all as they are given.
     """
+    near_duplicates: Literal["group", "keep"] = "group"
+    """`group` keeps nearly identical images in one part. `keep` only counts those that are not."""
 
 
 AnyData = Annotated[SerializeAsAny[Data], chosen("data format", "format")]
@@ -81,6 +83,10 @@ class Whitening(Options):
     file: LocalPath | None = None
     """From `fedcss pretrain`. Without one, it is fitted on `data.split.public`."""
     components: PositiveInt = 128
+
+
+def _is_weights_file(backbone: str) -> bool:
+    return backbone.lower().endswith(WEIGHT_FILES)
 
 
 class Model(Options):
@@ -105,7 +111,7 @@ class Model(Options):
     @field_validator("backbone")
     @classmethod
     def _locate(cls, backbone: str, info: ValidationInfo) -> str:
-        return str(resolve_path(backbone, info)) if backbone.endswith(WEIGHT_FILES) else backbone
+        return str(resolve_path(backbone, info)) if _is_weights_file(backbone) else backbone
 
     @model_validator(mode="after")
     def _pair_file_and_architecture(self) -> Self:
@@ -113,7 +119,9 @@ class Model(Options):
             cause = "a weights file needs the timm name of its network here, such as resnet50"
             raise invalid([(("architecture",), cause)])
         if self.architecture and not self.file:
-            raise invalid([(("architecture",), "only needed when the backbone is a weights file")])
+            endings = ", ".join(WEIGHT_FILES)
+            cause = f"is only for a backbone that is a weights file, ending in one of {endings}"
+            raise invalid([(("architecture",), cause)])
         if self.file and not self.pretrained:
             raise invalid([(("pretrained",), "false would ignore the weights file")])
         return self
@@ -121,7 +129,7 @@ class Model(Options):
     @property
     def file(self) -> Path | None:
         """The weights file, if the backbone is given as one."""
-        return Path(self.backbone) if self.backbone.endswith(WEIGHT_FILES) else None
+        return Path(self.backbone) if _is_weights_file(self.backbone) else None
 
     @property
     def timm_name(self) -> str:

@@ -25,6 +25,8 @@ class Allotment:
     unheld: int
     remarks: list[str]
     grouped: bool
+    catalogue: tuple[Item, ...]
+    """Every item of every source, before the split."""
 
 
 @dataclass
@@ -69,7 +71,7 @@ class Estate:
     def _allot(
         self, scenario: Scenario, sites: Mapping[str, Site], steps: Sequence[Step]
     ) -> Allotment:
-        split, sources = scenario.data.split, _sources(scenario, sites)
+        sources = _sources(scenario, sites)
         first_steps = {c: s.index for s in steps for c in s.new if scenario.labelling == "disjoint"}
         holdings: dict[str, Holdings] = {}
         everything, public, remarks = list[Item](), list[Item](), list[str]()
@@ -82,8 +84,8 @@ class Estate:
                 if origin
                 else {n: s for n, s in sites.items() if not s.data}
             )
-            holdings |= partition(items, users, split, scenario.retain, first_steps)
-            parts = split_groups(items, split) if split.public else None
+            holdings |= partition(items, users, source.split, scenario.retain, first_steps)
+            parts = split_groups(items, source.split) if source.split.public else None
             public += [item for item in items if parts and item.group not in parts]
             everything += items
             remarks += [*surveyed.remarks, *changes]
@@ -95,7 +97,7 @@ class Estate:
         unheld = len(everything) - len(placed) - len(public)
         grouped = all(self._survey(scenario, *one).grouped for one in sources.items())
         in_order = {name: holdings[name] for name in sites}
-        return Allotment(in_order, tuple(public), unheld, remarks, grouped)
+        return Allotment(in_order, tuple(public), unheld, remarks, grouped, tuple(everything))
 
     def _survey(self, scenario: Scenario, origin: str, source: Source) -> Survey:
         key = digest(scenario.task, origin, source.model_dump(exclude={"split", "image_size"}))
