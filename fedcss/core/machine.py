@@ -1,9 +1,13 @@
 """What this machine offers, found without importing torch."""
 
 import os
+import resource
 import shutil
 import subprocess
 from functools import cache
+from pathlib import Path
+
+CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @cache
@@ -12,6 +16,15 @@ def cpu_count() -> int:
     import joblib
 
     return int(joblib.cpu_count())
+
+
+def memory_bytes() -> int:
+    """The memory that this process may use, container and process limits counted in."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    quotas = (Path(path).read_text().strip() for path in CONTAINER_LIMITS if Path(path).is_file())
+    limits += [int(quota) for quota in quotas if quota.isdigit()]
+    limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+    return min(limit for limit in limits if limit > 0)
 
 
 @cache

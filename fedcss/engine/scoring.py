@@ -7,6 +7,7 @@ import torch
 
 from fedcss.core.payloads import Arrays
 from fedcss.data.view import View
+from fedcss.learning.memory import at_once
 from fedcss.method.pixels import label_maps_of
 from fedcss.method.protocol import Predictor
 from fedcss.metrics import calibration
@@ -49,7 +50,7 @@ class Scorer:
             view = view.take([at for at, example in enumerate(view.examples) if example.classes])
         confusion = np.zeros((count, count + 1), np.int64)
         table = np.zeros((len(calibration.TEMPERATURES), calibration.BINS, 4))
-        for chunk in view.chunks(CHUNK):
+        for chunk in view.chunks(at_once(CHUNK, view.source.image_size)):
             if segmenting:
                 truths = label_maps_of(chunk, self.classes).numpy()
             else:

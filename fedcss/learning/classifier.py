@@ -24,7 +24,8 @@ class PooledEncoder(nn.Module):
         self.backbone = create_backbone(model, image_size, load=load)
         self.normalise = Normalise(self.backbone)
         self.rate_factor = 0.02 if hasattr(self.backbone, "cls_token") else 0.2
-        self.width: int = self.backbone.head_hidden_size or self.backbone.num_features
+        hidden = getattr(self.backbone, "head_hidden_size", None)
+        self.width: int = hidden or self.backbone.num_features
 
     def forward(self, images: Tensor) -> Tensor:
         with autocast():

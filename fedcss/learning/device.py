@@ -9,7 +9,7 @@ from importlib.metadata import version
 
 import torch
 
-from fedcss.core.version import code_digest
+from fedcss.core.machine import gpu_count
 from fedcss.scenario.settings import SITES_PER_GPU, Resources
 
 _GLOBAL_GENERATOR = threading.RLock()
@@ -43,10 +43,24 @@ def device() -> torch.device:
     return torch.device("cuda" if _GPU_SHARE.get() != 0 and torch.cuda.is_available() else "cpu")
 
 
+def unused_gpu(resources: Resources) -> str | None:
+    """What to tell a user whose machine has a GPU that torch cannot use."""
+    if resources.gpus_per_site == 0 or not gpu_count() or torch.cuda.is_available():
+        return None
+    return (
+        f"nvidia-smi lists a GPU, but torch {torch.__version__} cannot use it and has only the "
+        "CPU; install a torch that suits the driver, or set resources.gpus_per_site to 0"
+    )
+
+
 def gpu_bytes() -> int:
     """A site's share of its GPU's memory."""
     share = _GPU_SHARE.get() or 1 / SITES_PER_GPU
-    return int(share * torch.cuda.get_device_properties(device()).total_memory)
+    return int(share * whole_gpu_bytes())
+
+
+def whole_gpu_bytes() -> int:
+    return torch.cuda.get_device_properties(device()).total_memory
 
 
 def on_device(array: torch.Tensor) -> torch.Tensor:
@@ -76,7 +90,7 @@ def autocast() -> Iterator[None]:
 
 
 def arithmetic() -> dict[str, str | int]:
-    """All that decides a result, to the last bit, apart from its inputs. Cache keys include it."""
+    """All that decides a result, to the last bit, apart from its inputs and fedcss's own code."""
     cuda = device().type == "cuda"
     return {
         "device": torch.cuda.get_device_name() if cuda else torch.backends.cpu.get_cpu_capability(),
@@ -88,8 +102,7 @@ def arithmetic() -> dict[str, str | int]:
 
 @cache
 def versions() -> dict[str, str]:
-    libraries = {package: version(package) for package in ("torch", "timm", "pillow")}
-    return {**libraries, "code": code_digest()}
+    return {package: version(package) for package in ("torch", "timm", "pillow")}
 
 
 def seeded(seed: int, on: torch.device | str = "cpu") -> torch.Generator:
@@ -98,7 +111,10 @@ def seeded(seed: int, on: torch.device | str = "cpu") -> torch.Generator:
 
 @contextmanager
 def global_seed(seed: int) -> Iterator[None]:
-    """Seed torch's own generator for code that takes none, such as layer constructors."""
-    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
+    """Seed torch's own generator for code that takes none, such as initialisation and dropout."""
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with _GLOBAL_GENERATOR, torch.random.fork_rng(gpus, device_type="cuda"):
         torch.default_generator.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed(seed)
         yield

@@ -76,18 +76,12 @@ class TransformerEncoder(Encoder):
 
     rate_factor = 0.02
 
-    def __init__(self, backbone: Any) -> None:
-        super().__init__(backbone)
-        backbone.patch_embed.strict_img_size = False
-
     def forward(self, images: Tensor) -> list[Tensor]:
-        patches = self.backbone.patch_embed
-        side = patches.grid_size[0] * patches.patch_size[0]
-        images = self.normalise(images)
-        if images.shape[-1] != side:  # A remainder of less than a patch would go unseen.
-            images = F.interpolate(images, side, mode="bilinear")
         return self.backbone.forward_intermediates(
-            images, indices=quarters(self.backbone), norm=True, intermediates_only=True
+            self.normalise(images),
+            indices=quarters(self.backbone),
+            norm=True,
+            intermediates_only=True,
         )
 
     def for_head(self, maps: list[Tensor], model: Model) -> Tensor:

@@ -1,5 +1,6 @@
 """Frozen networks that describe an image, or each patch of it, by a vector of unit length."""
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -55,7 +56,7 @@ class PatchExtractor(Extractor):
     stored_as = torch.float16
 
     def forward(self, images: Tensor) -> Tensor:
-        whole, maps = self.look(images)
+        whole, maps = self.look(self._in_whole_cells(images))
         grid = maps[0].shape[2:]
         tokens = [
             F.normalize(F.interpolate(one, grid, mode="bilinear")) / len(maps) ** 0.5
@@ -63,6 +64,16 @@ class PatchExtractor(Extractor):
         ]
         context = WHOLE_IMAGE_WEIGHT * F.normalize(whole)[..., None, None].expand(-1, -1, *grid)
         return F.normalize(torch.cat([*tokens, context], 1)).permute(0, 2, 3, 1)
+
+    def _in_whole_cells(self, images: Tensor) -> Tensor:
+        """Otherwise the last cell would overhang or fall short, and the grid miss its labels.
+
+        A network of a fixed size is a transformer, whose patches `Normalise` sees to.
+        """
+        size, stride = images.shape[-1], self.backbone.feature_info[-1]["reduction"]
+        if self.backbone.pretrained_cfg.get("fixed_input_size") or not size % stride:
+            return images
+        return F.interpolate(images.float(), math.ceil(size / stride) * stride, mode="bilinear")
 
 
 @lru_cache(maxsize=1)

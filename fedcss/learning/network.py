@@ -1,7 +1,7 @@
 """What every trained network has: an encoder, and a classifier that grows by class name."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, TypeVar
 
 import torch
@@ -10,10 +10,9 @@ from torch.overrides import TorchFunctionMode
 
 from fedcss.core.labels import class_key
 from fedcss.core.payloads import Arrays
-from fedcss.learning.device import device, seeded
+from fedcss.learning.device import device, global_seed, seeded
+from fedcss.learning.memory import INFERENCE_BATCH as INFERENCE_BATCH
 from fedcss.scenario.settings import Model
-
-INFERENCE_BATCH = 8
 
 
 def row_name(label: str) -> str:
@@ -53,34 +52,57 @@ class Network(nn.Module):
         self.to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
         return self.eval()
 
+    def weights(self) -> Arrays:
+        """All that is stored of the network."""
+        return _separate(self.state_dict(keep_vars=True).items())
+
     def trained(self) -> Arrays:
         """The parameters and BatchNorm statistics that training changes."""
-        arrays = {name: a.detach() for name, a in self.named_parameters() if a.requires_grad}
-        for prefix, module in self.named_modules():
+        parameters = self.named_parameters(remove_duplicate=False)
+        arrays: Arrays = {name: array for name, array in parameters if array.requires_grad}
+        for prefix, module in self.named_modules(remove_duplicate=False):
             buffers = module.named_buffers(prefix, recurse=False) if module.training else ()
             arrays |= {name: array for name, array in buffers if ".running_" in name}
-        return arrays
+        return _separate(arrays.items())
+
+    def outside_encoder(self) -> list[nn.Module]:
+        """The head, the classifier, and whatever a strategy has added beside them."""
+        modules = [module for module in self.children() if module is not self.encoder]
+        return [*modules, nn.ParameterList(self.parameters(recurse=False))]
+
+
+def _separate(named: Iterable[tuple[str, Tensor]]) -> Arrays:
+    """A layer that is used twice has two names, and a file needs an array for each."""
+    arrays, seen = {}, set[int]()
+    for name, array in named:
+        arrays[name] = array.detach().clone() if id(array) in seen else array.detach()
+        seen.add(id(array))
+    return arrays
 
 
 N = TypeVar("N", bound=nn.Module)
 
 
-class _Undrawn(TorchFunctionMode):
-    """Skips what draws initial weights, which torch would go through in Python for hollow ones."""
+class _SkipInitialisation(TorchFunctionMode):
+    """Skips the drawing of parameters, which is nearly all the time that building takes."""
 
     DRAWING = ("uniform_", "normal_", "erfinv_", "mul_", "add_", "clamp_")
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.__name__.endswith(self.DRAWING):
             array = args[0] if args else kwargs["tensor"]
-            if array.is_meta:
+            if isinstance(array, nn.Parameter):
                 return array
         return func(*args, **kwargs or {})
 
 
-def hollow(build: Callable[[], N]) -> N:
-    """A network whose arrays have shapes but no memory, which takes no time to make."""
-    with torch.device("meta"), _Undrawn():
+def uninitialised(build: Callable[[], N]) -> N:
+    """A network whose parameters are yet to be loaded.
+
+    All else is built as usual, since tables such as a transformer's relative positions are not
+    among the stored weights.
+    """
+    with global_seed(0), _SkipInitialisation():
         return build()
 
 

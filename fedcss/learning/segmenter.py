@@ -9,7 +9,8 @@ from torch import Tensor
 
 from fedcss.learning.device import autocast, device, precision
 from fedcss.learning.encoders import build_encoder
-from fedcss.learning.network import INFERENCE_BATCH, Network
+from fedcss.learning.memory import INFERENCE_BATCH, at_once
+from fedcss.learning.network import Network
 from fedcss.scenario.settings import Model
 
 
@@ -56,12 +57,13 @@ class Segmenter(Network):
     @torch.no_grad()
     def encode(self, images: Tensor) -> Tensor:
         """What `decode` takes, in half precision where the hardware computes in it."""
+        batches = images.split(at_once(INFERENCE_BATCH, images.shape[-1]))
         with autocast():
-            maps = (self.encoder(batch.to(device())) for batch in images.split(INFERENCE_BATCH))
+            maps = (self.encoder(batch.to(device())) for batch in batches)
             return torch.cat([self.encoder.for_head(m, self.options).to(precision()) for m in maps])
 
     @torch.no_grad()
     def logits(self, features: Tensor, side: int) -> Iterator[Tensor]:
         """Logits at `side` pixels for encoded images, a few at a time."""
-        for batch in features.split(INFERENCE_BATCH):
+        for batch in features.split(at_once(INFERENCE_BATCH, side, len(self.classifier))):
             yield self.decode(batch.to(device())).logits((side, side))

@@ -2,21 +2,26 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
+from importlib.metadata import version
 
 import torch
 from torch import Tensor
 
 from fedcss.core.seeds import digest
+from fedcss.core.version import code_digest
+from fedcss.data.source import Combined, Source
 from fedcss.data.view import View
-from fedcss.learning.device import versions
 from fedcss.store.cache import cached_rows
+
+DECODERS = ("pillow", "tifffile", "imagecodecs", "numpy")
 
 
 def rows_of(view: View, topic: str, key: object, compute: Callable[[View], Tensor]) -> Tensor:
     """A row for each image of a view that is not empty. Only new images are computed."""
     if view.passing:
         return compute(view)
-    key = digest(key, view.source.image_size, versions())
+    key = digest(key, _decoding(view.source))
     return cached_rows(topic, key, view.site, view.digests(), lambda at: compute(view.take(at)))
 
 
@@ -34,5 +39,17 @@ def label_maps_of(view: View, classes: Sequence[str]) -> Tensor:
     def paint(positions: list[int]) -> Tensor:
         return torch.from_numpy(view.take(positions).label_maps(classes))
 
-    key = digest(view.source.image_size, versions())
+    key = _decoding(view.source)
     return cached_rows("label-maps", key, view.site, view.label_digests(classes), paint)
+
+
+def _decoding(source: Source) -> str:
+    """All that decides an image's pixels and labels, apart from its files."""
+    readers = source.parts.values() if isinstance(source, Combined) else [source]
+    modules = sorted({View.__module__, *(type(reader).__module__ for reader in readers)})
+    return digest(source.image_size, code_digest(*modules), _decoder_versions())
+
+
+@cache
+def _decoder_versions() -> list[str]:
+    return [version(package) for package in DECODERS]

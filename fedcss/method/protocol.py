@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
+from fedcss.core.errors import InputError
 from fedcss.core.labels import Task
 from fedcss.core.payloads import Arrays, Kind, Payload
 from fedcss.core.seeds import derive_seed
+from fedcss.core.version import code_digest
 from fedcss.data.view import View
 from fedcss.scenario.options import Problem
 from fedcss.scenario.settings import Named, Settings
@@ -38,15 +40,30 @@ class Turn:
     """For what can be computed again. It is emptied when the step ends."""
     mechanism: "Mechanism | None" = None
     """Set under differential privacy for images or groups."""
+    withheld: tuple[str, ...] = ()
+    """The keys of the classes that a secure sum leaves out, because only one site has them."""
 
     @property
     def step(self) -> Step:
         return self.steps[-1]
 
+    def teacher(self) -> Arrays:
+        """The model of the step before, for a strategy that cannot do without it."""
+        if not self.previous:
+            raise InputError(
+                f"strategy.name: {self.settings.strategy.name} asks for the previous model at step "
+                f"{self.step.index}; that needs `distils = True`, and a step after the first"
+            )
+        return self.previous
+
     def seed(self, *purpose: object) -> int:
         """Under differential privacy, not even the draws of other images may be predictable."""
         root = self.mechanism.secret if self.mechanism else self.settings.seed
         return derive_seed(root, self.site, self.step.index, *purpose)
+
+    def scratch_file(self, name: str, module: str) -> Path:
+        """For arrays that a module can compute again. What other code has left is never read."""
+        return self.scratch / f"{name}-{code_digest(module)}.safetensors"
 
     def kept(self, name: str) -> list[Path]:
         """The files that earlier steps have shelved under a name such as `replay-{}.json`."""
@@ -91,6 +108,11 @@ class Predictor(ABC):
         """The same as one network, on (images, 3, size, size) with values from 0 to 255."""
 
 
+def is_shipped(cls: type) -> bool:
+    """Whether a class is one of fedcss's, and not a user's own."""
+    return cls.__module__.startswith("fedcss.")
+
+
 class Strategy(Named):
     """A method together with its scenario keys."""
 
@@ -105,6 +127,16 @@ class Strategy(Named):
     """All the data goes to one site, in one step."""
     rereads: ClassVar[bool] = True
     """Sites are shown the arrivals that the scenario retains, as well as the new ones."""
+
+    @classmethod
+    def authors(cls, hook: str) -> list[type]:
+        """The classes that define a hook, beginning with the one whose definition is in force."""
+        return [one for one in cls.__mro__ if hook in vars(one)]
+
+    @classmethod
+    def overrides(cls, *hooks: str) -> bool:
+        """Whether a user's own code defines any of these hooks."""
+        return any(not is_shipped(one) for hook in hooks for one in cls.authors(hook))
 
     def sends(self, settings: Settings) -> tuple[Kind, ...]:
         """`uploads`, for a strategy whose messages depend on the settings."""

@@ -5,6 +5,8 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from types import SimpleNamespace
@@ -69,10 +71,33 @@ def attach_to_ray(scratch: Path, address: str, shared: list[Path]) -> None:
         paths = {shared[0]: Path(probe.name)} | {path: path for path in shared[1:]}
         look = ray.remote(num_cpus=0)(lambda: [str(p) for p in paths if not paths[p].exists()])
         for node in _nodes():
-            there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            if unseen := ray.get(look.options(scheduling_strategy=there).remote()):
+            if unseen := ray.get(look.options(scheduling_strategy=_on(node)).remote()):
                 cause = f"node {node['NodeManagerAddress']} does not see it; use shared storage"
                 raise InputError(*(f"{path}: {cause}" for path in unseen))
+
+
+def check_gpus(resources: Resources) -> list[str]:
+    """What to say of the cluster's nodes whose GPUs torch cannot use.
+
+    It is an InputError if the scenario asks for a GPU.
+    """
+
+    def look() -> str | None:
+        from fedcss.learning.device import unused_gpu
+
+        return unused_gpu(resources)
+
+    claim, _ = worker_resources([node["Resources"] for node in _nodes()], resources)
+    task = ray.remote(num_cpus=0, num_gpus=claim["num_gpus"])(look)
+    asked = [
+        (node["NodeManagerAddress"], task.options(scheduling_strategy=_on(node)).remote())
+        for node in _nodes()
+        if claim["num_gpus"] and node["Resources"].get("GPU")
+    ]
+    idle = [f"node {address}: {text}" for address, reply in asked if (text := ray.get(reply))]
+    if idle and resources.gpus_per_site:
+        raise InputError(*(f"resources.gpus_per_site: {text}" for text in idle))
+    return idle
 
 
 def simulate(
@@ -91,6 +116,8 @@ def simulate(
     claim, workers = worker_resources(offers, resources)
     place = "local" if local else digest(sorted(node["NodeID"] for node in _nodes()))
     pushed = _wake_dispatcher_on_demand()
+    # Flower gives each worker a thread, from a pool that is sized for this machine's cores.
+    vce_api.ThreadPoolExecutor = partial(ThreadPoolExecutor, workers)  # type: ignore[attr-defined,assignment,misc]
 
     def connect(grid: Grid) -> Transport:
         transport = GridTransport(grid, place, sites, pushed.set)
@@ -118,6 +145,10 @@ def _wake_dispatcher_on_demand() -> threading.Event:
 
     vce_api.add_messages_to_queue = dispatch_on_demand
     return pushed
+
+
+def _on(node: dict[str, Any]) -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
 
 
 def _nodes() -> list[dict[str, Any]]:

@@ -5,12 +5,13 @@ from typing import Literal
 
 from fedcss.core.errors import InputError
 from fedcss.core.labels import ALL, NEW, OLD
-from fedcss.core.machine import cpu_count, gpu_count
 from fedcss.data.source import Source
 from fedcss.engine.plan import Plan, strategy_of
+from fedcss.experiment.planning.capacity import memory_problems, resource_problems
+from fedcss.experiment.planning.hooks import hook_problems, hook_remarks
+from fedcss.experiment.planning.trials import try_networks
 from fedcss.method.classification.base import FeatureClassifier
 from fedcss.scenario.options import Problem, unknown
-from fedcss.scenario.settings import Resources
 
 Where = Literal["local", "cluster", "deployed"]
 """Only a local run is checked against this machine, and a deployed one has no data here."""
@@ -26,19 +27,28 @@ def conflicts(plan: Plan, where: Where) -> Iterator[Problem]:
         yield from _secure_sums(plan)
     if plan.source.embedded:
         yield from _embeddings(plan)
+    yield from hook_problems(strategy, plan.steps)
     if where == "local":
-        yield from _resources(scenario.resources)
+        yield from resource_problems(scenario.resources)
     if where == "deployed":
         if strategy.pooled:
             yield ("strategy", "name"), "real sites cannot pool their images"
         if scenario.model.whitening and not scenario.model.whitening.file:
             yield ("model", "whitening"), "a real server has no public images; give it a file"
-    # Otherwise nothing here needs torch, and `check` is quick.
-    elif (scenario.model.pretrained or scenario.privacy.dp) and not plan.source.embedded:
+    if not (where == "deployed" and scenario.model.file):  # That file is on the sites' machines.
         try:
-            strategy.check(scenario)
+            kept_values = try_networks(plan)
         except InputError as error:
             yield from (((), problem) for problem in error.problems)
+        else:
+            yield from memory_problems(plan, kept_values) if where == "local" else ()
+
+
+def cautions(plan: Plan) -> Iterator[str]:
+    """What a user should know about the strategy before it runs."""
+    strategy = strategy_of(plan.scenario)
+    yield from strategy.remarks(plan.scenario)
+    yield from hook_remarks(strategy)
 
 
 def _groups(plan: Plan) -> Iterator[Problem]:
@@ -76,10 +86,3 @@ def _embeddings(plan: Plan) -> Iterator[Problem]:
         return  # The survey of the data says why.
     if len(widths) > 1:
         yield ("sites",), "every site needs embeddings of one length, or none does"
-
-
-def _resources(resources: Resources) -> Iterator[Problem]:
-    asked = {"cpus_per_site": cpu_count, "gpus_per_site": gpu_count}
-    for key, count in asked.items():
-        if (wanted := getattr(resources, key)) and wanted > count():
-            yield ("resources", key), f"asks for {wanted:g}, but this machine has {count()}"

@@ -26,8 +26,9 @@ class Exemplars(NamedTuple):
 
 
 def recall_exemplars(turn: Turn) -> Exemplars:
-    if files := turn.kept(FILE):
-        return Exemplars(**load_arrays(files[-1]))
+    """A site that has kept exemplars keeps them at every step, so older ones never stand in."""
+    if turn.kept(FILE):
+        return Exemplars(**load_arrays(turn.shelf / FILE.format(turn.step.index - 1)))
     size, nothing = turn.settings.data.image_size, torch.empty(0, dtype=torch.int64)
     return Exemplars(torch.empty(0, 3, size, size, dtype=torch.uint8), nothing, nothing)
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from fedcss.data.view import View
 from fedcss.learning.classifier import Classifier, Verdict
 from fedcss.learning.device import device
+from fedcss.learning.memory import at_once
 from fedcss.learning.network import Applied
 from fedcss.method.pixels import images_of
 from fedcss.method.protocol import Predictor
@@ -23,12 +24,13 @@ class Inference(Predictor):
     read: Callable[[Verdict], Tensor] = attrgetter("logits")
 
     def scores(self, view: View) -> Iterator[Tensor]:
-        for chunk in view.chunks(CHUNK):
+        for chunk in view.chunks(at_once(CHUNK, view.source.image_size)):
             yield self.apply(images_of(chunk))
 
     @torch.no_grad()
     def apply(self, images: Tensor) -> Tensor:
-        return torch.cat([self.read(self.network(b.to(device()))) for b in images.split(BATCH)])
+        batches = images.split(at_once(BATCH, images.shape[-1]))
+        return torch.cat([self.read(self.network(batch.to(device()))) for batch in batches])
 
     def module(self) -> nn.Module:
         return Applied(self.network, lambda verdict, _: self.read(verdict))

@@ -38,9 +38,10 @@ class ClassificationMethod(WeightsMethod["Classifier"]):
 
     @abstractmethod
     def objective(self, batch: "Batch") -> "Tensor":
-        """The loss at every step after the first."""
+        """The loss of a batch, at every step unless `first_objective` takes its place at step 0."""
 
     def first_objective(self, batch: "Batch") -> "Tensor":
+        """The loss at step 0 of a strategy that distils, or that overrides this."""
         return batch.cross_entropy()
 
     def quota(self, step: Step) -> int:

@@ -13,6 +13,7 @@ from fedcss.learning.augmentation import random_views, view_images
 from fedcss.learning.batches import draw_batches
 from fedcss.learning.classifier import Classifier
 from fedcss.learning.device import on_device, seeded
+from fedcss.learning.memory import at_once
 from fedcss.method.classification.batch import Batch
 from fedcss.method.classification.exemplars import (
     Exemplars,
@@ -25,6 +26,8 @@ from fedcss.method.pixels import images_of
 from fedcss.method.protocol import Turn
 from fedcss.method.weights.examples import Examples
 from fedcss.method.weights.site import Loss, WeightsSite
+from fedcss.scenario.settings import Participation
+from fedcss.store.arrays import load_arrays, save_arrays
 from fedcss.store.cache import once
 
 CHUNK = 512
@@ -41,7 +44,7 @@ class ClassificationSite(WeightsSite):
             return None
         step, method = self.turn.step, self.method
         consulted = method.consults_expert and step.old and len(self.turn.view)
-        expert = self.network(self._expert(model)) if consulted else None
+        expert = self.network(self._expert(model, round_index)) if consulted else None
         network = self.learner(model)
         loss_of = self.loss(network, self._images, self.labels, round_index, expert)
         self.fit(network, loss_of, list(self._batches(round_index)), round_index)
@@ -83,9 +86,7 @@ class ClassificationSite(WeightsSite):
         objective: Callable[[Batch], Tensor] | None = None,
     ) -> Loss:
         turn, random = self.turn, seeded(self.turn.seed(purpose, "augmentation"))
-        objective = objective or (
-            self.method.objective if turn.step.old else self.method.first_objective
-        )
+        objective = objective or self.method.loss_hook(turn.step)
         others = set(turn.step.new) - set(turn.view.labelled) if self.marginal else set()
         foreign = torch.tensor([name in others for name in turn.step.classes])
         own_new = (~foreign[len(turn.step.old) :]).nonzero()[:, 0] + len(turn.step.old)
@@ -103,6 +104,17 @@ class ClassificationSite(WeightsSite):
 
         return loss_of
 
+    def since(self, name: str, rounds_ago: int, make: Callable[[], Arrays]) -> Arrays:
+        """A model that an earlier round of this step has made, and that a later one cannot make.
+
+        A site that may have missed that round makes it in the first round that it takes part in.
+        """
+        path = self.turn.scratch / f"{name}.safetensors"
+        missed = self.turn.settings.participation != Participation()
+        if not path.exists() and (missed or not rounds_ago):
+            save_arrays(path, make())
+        return load_arrays(path)
+
     @cached_property
     def _kept(self) -> Exemplars:
         return recall_exemplars(self.turn)
@@ -112,16 +124,16 @@ class ClassificationSite(WeightsSite):
         """Gathered in the first round of a step, and then read from files mapped to memory."""
 
         def gather(number: int, view: View) -> Arrays:
-            path = self.turn.scratch / f"images-{number}.safetensors"
+            path = self.turn.scratch_file(f"images-{number}", __name__)
             return once(path, lambda: {"inputs": images_of(view)})
 
-        chunks = [gather(*pair) for pair in enumerate(self.turn.view.chunks(CHUNK))]
+        views = self.turn.view.chunks(at_once(CHUNK, self.turn.settings.data.image_size))
+        chunks = [gather(*pair) for pair in enumerate(views)]
         return Examples([*chunks, {"inputs": self._kept.images}])
 
     @cached_property
     def _teacher(self) -> Classifier:
-        assert self.turn.previous, "a method that asks for the teacher sets `distils`"
-        return self.method.holding(self.turn.settings, self.turn.previous, self.turn.step.old)
+        return self.method.holding(self.turn.settings, self.turn.teacher(), self.turn.step.old)
 
     def _batches(self, round_index: int) -> Tensor:
         method, random = self.method, seeded(self.turn.seed(round_index, "batches"))
@@ -133,7 +145,7 @@ class ClassificationSite(WeightsSite):
         weights = self.labels.bincount()[self.labels].double() ** -method.balance
         return weights.multinomial(batches.numel(), True, generator=random).view_as(batches)
 
-    def _expert(self, model: Arrays) -> Arrays:
+    def _expert(self, model: Arrays, round_index: int) -> Arrays:
         """Fine-tuned on the new images alone, for as long as the whole step trains."""
 
         def fine_tune() -> Arrays:
@@ -141,12 +153,12 @@ class ClassificationSite(WeightsSite):
             loss_of = self.loss(
                 network, self._images, self.labels, "expert", None, Batch.cross_entropy
             )
-            for round_index in range(self.training.rounds):
+            for expert_round in range(self.training.rounds):
                 batches = draw_batches(len(self.turn.view), 0, self.training, None, random)
-                self.fit(network, loss_of, list(batches), round_index)
-            return dict(network.state_dict())
+                self.fit(network, loss_of, list(batches), expert_round)
+            return network.weights()
 
-        return once(self.turn.scratch / "expert.safetensors", fine_tune)
+        return self.since("expert", round_index, fine_tune)
 
 
 class BalancingSite(ClassificationSite):
@@ -157,8 +169,7 @@ class BalancingSite(ClassificationSite):
         if round_index < usual or not len(self.labels):
             return super().train(round_index, model)
         extra = self.method.rounds(self.turn.settings, self.turn.step) - usual
-        path = self.turn.scratch / "unbalanced.safetensors"
-        unbalanced = once(path, lambda: model)
+        unbalanced = self.since("unbalanced", round_index - usual, lambda: model)
         subset = self.herded(unbalanced)
         rate = BALANCED_RATE * self.training.learning_rate
         self.training = self.training.model_copy(update={"rounds": extra, "learning_rate": rate})

@@ -11,12 +11,13 @@ from torch import Tensor
 
 from fedcss.core.labels import IGNORE
 from fedcss.core.payloads import Arrays
+from fedcss.learning.memory import at_once
 from fedcss.learning.pseudo_labels import confident_labels, top_class
 from fedcss.method.pixels import images_of, label_maps_of
 from fedcss.method.protocol import Turn
 from fedcss.method.replay.options import Replay
 from fedcss.metrics.confusion import Scores, confusion_matrix, iou
-from fedcss.store.arrays import load_arrays, save_arrays
+from fedcss.store.arrays import DamagedFileError, load_arrays, save_arrays
 from fedcss.store.files import write_json
 
 CHUNK = 256
@@ -62,18 +63,35 @@ def memorise(turn: Turn, replay: Replay, segment: Segment) -> None:
 
 def recall(turn: Turn) -> list[Arrays]:
     """The `images` of each earlier step's replay, with the `labels` that they were given then."""
-    return [load_arrays(path) for path in turn.kept(SAMPLES)]
+    return [load_arrays(turn.shelf / SAMPLES.format(step)) for step in _steps_kept(turn)]
+
+
+def records(turn: Turn) -> list[dict[str, Any]]:
+    """What each earlier step's replay was made from."""
+    return [read_record(turn.shelf / RECORD.format(step)) for step in _steps_kept(turn)]
 
 
 def read_record(path: Path) -> dict[str, Any]:
-    return dict(json.loads(path.read_bytes()))
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError) as error:
+        raise DamagedFileError(f"cannot read {path}: {error}") from None
+
+
+def _steps_kept(turn: Turn) -> list[int]:
+    """Any one of a step's files shows that it had replay, so the loss of another is an error."""
+    return [
+        step
+        for step in range(turn.step.index)
+        if any((turn.shelf / name.format(step)).exists() for name in (RECORD, SAMPLES, GENERATORS))
+    ]
 
 
 def replay_origins(turn: Turn) -> list[tuple[str, str]]:
     """The image and the group that each sample imitates."""
     return [
         (record["sources"][source], record["groups"][source])
-        for record in map(read_record, turn.kept(RECORD))
+        for record in records(turn)
         for source in record["source_of_sample"]
     ]
 
@@ -110,7 +128,7 @@ def _image_scores(turn: Turn, segment: Segment) -> Scores:
     """(examples, classes): the IoU in each image."""
     classes = turn.step.classes
     scores = []
-    for chunk in turn.view.chunks(CHUNK):
+    for chunk in turn.view.chunks(at_once(CHUNK, turn.settings.data.image_size)):
         guesses = (one for logits in segment(images_of(chunk)) for one in top_class(logits).cpu())
         for truth, guess in zip(label_maps_of(chunk, classes), guesses, strict=True):
             scores.append(iou(confusion_matrix(truth.numpy(), guess.numpy(), len(classes))))

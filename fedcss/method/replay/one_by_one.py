@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fedcss.core.payloads import Arrays, prefixed
 from fedcss.core.seeds import derive_seed, digest
+from fedcss.core.version import code_digest
 from fedcss.learning import gpnn, sindiffusion
 from fedcss.learning.device import arithmetic, device, global_seed, seeded
 from fedcss.learning.singan.bank import resize
@@ -33,7 +34,8 @@ def imitate(
     for number, (source, seed) in enumerate(zip(sources, seeds, strict=True)):
         side = min(options.size, source.shape[-1])
         picture = resize(source[None].to(device()) / 127.5 - 1, (side, side))[0]
-        key = digest(arrays_digest({"source": source}), seed, draws, recipe, arithmetic())
+        inputs = arrays_digest({"source": source}), seed, draws, recipe
+        key = digest(inputs, arithmetic(), code_digest(__name__))
         made = cached("generators", key, partial(generate, picture, seed, draws))
         samples.append(resize(made.pop("samples"), source.shape[1:]))
         generators |= prefixed(f"{number}.", made)

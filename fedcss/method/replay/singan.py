@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from fedcss.core.seeds import digest
+from fedcss.core.version import code_digest
 from fedcss.learning.device import arithmetic, device, precision
-from fedcss.learning.singan.bank import Bank, resize
+from fedcss.learning.singan.bank import Bank, most_activations, resize
 from fedcss.learning.singan.schedule import GanSchedule
 from fedcss.method.replay.options import Imitation
 from fedcss.store.arrays import arrays_digest
@@ -17,8 +18,10 @@ from fedcss.store.cache import cached
 def imitate(
     sources: Tensor, seeds: Sequence[int], draws: int, schedule: GanSchedule, start_level: int
 ) -> Imitation:
-    key = digest(arrays_digest({"sources": sources}), seeds, schedule, arithmetic())
-    bank = Bank(sources.to(device()) / 127.5 - 1, seeds, schedule, precision())
+    pictures = sources.to(device()) / 127.5 - 1
+    bank = Bank(pictures, seeds, schedule, precision())
+    inputs = arrays_digest({"pictures": pictures}), seeds, schedule, most_activations(device())
+    key = digest(inputs, arithmetic(), code_digest(Bank.__module__))
     for level in range(len(bank.sizes)):
         bank = bank.with_level(cached("generators", f"{key}-{level}", bank.fit_next_level))
     samples = [resize(bank.sample(draw, start_level), sources.shape[2:]) for draw in range(draws)]

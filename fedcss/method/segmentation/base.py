@@ -45,10 +45,10 @@ class SegmentationMethod(WeightsMethod["Segmenter"]):
 
     @abstractmethod
     def objective(self, batch: "Batch") -> "Tensor":
-        """The loss at every step after the first."""
+        """The loss of a batch, at every step unless `first_objective` takes its place at step 0."""
 
     def first_objective(self, batch: "Batch") -> "Tensor":
-        """The loss at step 0, where there is nothing to preserve."""
+        """The loss at step 0 of a strategy that distils, or that overrides this."""
         return batch.cross_entropy(batch.unlabelled if self.marginal else batch.background).mean()
 
     def quantiles(self) -> Sequence[float]:
@@ -56,7 +56,10 @@ class SegmentationMethod(WeightsMethod["Segmenter"]):
         return ()
 
     def equip(self, network: "Segmenter", step: Step, random: "Generator") -> "nn.Module | None":
-        """Adjust the network before a round. A module that it returns is `batch.companion`."""
+        """Adjust the network before a round, without adding to it; `build` is for that.
+
+        A module that it returns is `batch.companion`, which is trained and stays at the site.
+        """
         return None
 
     @property
@@ -94,4 +97,5 @@ class SegmentationMethod(WeightsMethod["Segmenter"]):
     def predictor(self, settings: Settings, model: Arrays, classes: tuple[str, ...]) -> "Inference":
         from fedcss.method.segmentation.inference import Inference
 
-        return Inference(settings, self.holding(settings, model, classes))
+        network = self.holding(settings, model, classes)
+        return Inference(settings, network, custom=self.overrides("build", "equip"))

@@ -39,6 +39,8 @@ class Batch:
     epoch: int = 0
     """The passes over the site's images that this step has made."""
     companion: nn.Module | None = None
+    network: nn.Module | None = None
+    """The network that is being trained, for a loss that uses a module added in `build`."""
 
     @property
     def step(self) -> Step:

@@ -10,6 +10,7 @@ from fedcss.core.payloads import Arrays
 from fedcss.data.view import View
 from fedcss.learning.augmentation import random_views, view_images, view_labels, whole_views
 from fedcss.learning.device import seeded
+from fedcss.learning.memory import at_once
 from fedcss.method.pixels import images_of, label_maps_of
 from fedcss.method.protocol import Turn
 from fedcss.method.replay.memory import recall
@@ -57,7 +58,7 @@ def example_chunks(turn: Turn) -> Iterator[Callable[[], Arrays]]:
         names = [example.labelled for example in view.examples]
         return chunk(images_of(view), label_maps_of(view, classes), names, old=False)
 
-    for view in turn.view.chunks(CHUNK):
+    for view in turn.view.chunks(at_once(CHUNK, turn.settings.data.image_size)):
         yield partial(current, view)
     for kept in recall(turn):
         names = [turn.view.labelled] * len(kept["images"])

@@ -6,12 +6,14 @@ from functools import cached_property
 from torch import Tensor, nn
 
 from fedcss.core.seeds import digest
+from fedcss.core.version import code_digest
 from fedcss.data.view import View
 from fedcss.learning.device import arithmetic
+from fedcss.learning.memory import at_once
 from fedcss.learning.network import Applied
 from fedcss.learning.segmenter import Segmenter
 from fedcss.method.pixels import images_of
-from fedcss.method.protocol import Predictor
+from fedcss.method.protocol import Predictor, is_shipped
 from fedcss.scenario.settings import Settings
 from fedcss.store.arrays import arrays_digest
 from fedcss.store.cache import cached
@@ -20,14 +22,18 @@ CHUNK = 128
 
 
 class Inference(Predictor):
-    """A network, with a cache behind its encoder if that is the pretrained one for good."""
+    """A network, with a cache behind its encoder if that is the pretrained one for good.
 
-    def __init__(self, settings: Settings, network: Segmenter) -> None:
+    A `custom` network is built by code that the cache's key does not cover, so it has no cache.
+    """
+
+    def __init__(self, settings: Settings, network: Segmenter, *, custom: bool = False) -> None:
         self.settings = settings
         self.network = network
+        self.custom = custom
 
     def encode(self, images: Tensor) -> Tensor:
-        if not self.settings.training.frozen_throughout():
+        if self.custom or not self.settings.training.frozen_throughout():
             return self.network.encode(images)
         key = digest(self._encoder_key, arrays_digest({"images": images}))
         return cached("encoded", key, lambda: {"features": self.network.encode(images)})["features"]
@@ -38,7 +44,7 @@ class Inference(Predictor):
 
     def scores(self, view: View) -> Iterator[Tensor]:
         encode = self.network.encode if view.passing else self.encode
-        for chunk in view.chunks(CHUNK):
+        for chunk in view.chunks(at_once(CHUNK, view.source.image_size)):
             yield from self.network.logits(encode(images_of(chunk)), view.source.image_size)
 
     def module(self) -> nn.Module:
@@ -48,4 +54,7 @@ class Inference(Predictor):
     def _encoder_key(self) -> str:
         weights = {n: a.contiguous() for n, a in self.network.encoder.state_dict().items()}
         shape = self.settings.model.model_dump(include={"output_stride", "layers"})
-        return digest(self.settings.model.timm_name, shape, arrays_digest(weights), arithmetic())
+        layers = {type(layer) for layer in self.network.modules()}
+        code = code_digest(*sorted({layer.__module__ for layer in layers if is_shipped(layer)}))
+        inputs = self.settings.model.timm_name, shape, arrays_digest(weights)
+        return digest(inputs, arithmetic(), code)

@@ -11,11 +11,10 @@ from fedcss.learning.augmentation import view_labels, whole_views
 from fedcss.learning.batches import draw_batches
 from fedcss.learning.device import device, global_seed, seeded
 from fedcss.learning.losses import self_adaptive_noise
-from fedcss.learning.network import INFERENCE_BATCH
 from fedcss.learning.pseudo_labels import uncertainty_thresholds
 from fedcss.learning.segmenter import Segmenter
 from fedcss.method.protocol import Turn
-from fedcss.method.replay.memory import RECORD, memorise, read_record, recall, replay_origins
+from fedcss.method.replay.memory import memorise, recall, records, replay_origins
 from fedcss.method.segmentation.base import SegmentationMethod
 from fedcss.method.segmentation.batch import Batch
 from fedcss.method.segmentation.examples import (
@@ -44,8 +43,7 @@ class SegmentationSite(WeightsSite):
         network, batches = inference.network, self._batches(current, replayed, round_index)
         self.fix_what_is_not_ours(network)
         companion = self._companion(network, round_index)
-        passes = batches.shape[1] / max(1, current + replayed)
-        epochs = (int(passes * done) for done in itertools.count(round_index * len(batches)))
+        epochs = self._epochs(batches, current + replayed, round_index)
         loss_of = self._loss(network, self._examples(inference), round_index, epochs, companion)
         self.fit(network, loss_of, list(batches), round_index, companion)
         if companion:
@@ -58,9 +56,8 @@ class SegmentationSite(WeightsSite):
         memorise(self.turn, self.method.replay, inference.segment)
 
     def held_classes(self) -> Collection[str]:
-        records = map(read_record, self.turn.kept(RECORD))
         current = {name for example in self.turn.view.examples for name in example.classes}
-        return current | {name for record in records for name in record["selected"]}
+        return current | {name for record in records(self.turn) for name in record["selected"]}
 
     def kept_origins(self) -> list[tuple[str, str]]:
         return replay_origins(self.turn)
@@ -70,6 +67,14 @@ class SegmentationSite(WeightsSite):
         if replay and replay.mixing == "batch" and not self.turn.mechanism:
             return draw_batches(current, replayed, self.training, replay.batch_share, random)
         return draw_batches(max(1, current + replayed), 0, self.training, None, random)
+
+    def _epochs(self, batches: Tensor, examples: int, round_index: int) -> Iterator[int]:
+        """The passes made before each batch. Under differential privacy no image may move them."""
+        updates = round_index * len(batches)
+        if mechanism := self.turn.mechanism:
+            return itertools.repeat(int(updates * mechanism.dp.sample_rate))
+        passes = batches.shape[1] / examples
+        return (int(passes * done) for done in itertools.count(updates))
 
     @property
     def _companions(self) -> Keepsakes:
@@ -96,7 +101,7 @@ class SegmentationSite(WeightsSite):
             return encode_views(make(), inference, training, turn.seed("views", number))
 
         chunks = [
-            once(turn.scratch / f"examples-{number}.safetensors", partial(prepare, number, make))
+            once(turn.scratch_file(f"examples-{number}", __name__), partial(prepare, number, make))
             for number, make in enumerate(example_chunks(turn))
         ]
         return (EncodedFrames if encoded else Frames)(chunks, training)
@@ -109,20 +114,21 @@ class SegmentationSite(WeightsSite):
 
         if not (self.turn.previous and quantiles):
             return None
-        return once(self.turn.scratch / "thresholds.safetensors", calibrate)["values"].to(device())
+        path = self.turn.scratch_file("thresholds", __name__)
+        return once(path, calibrate)["values"].to(device())
 
     def _teacher_batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         for chunk in (make() for make in example_chunks(self.turn)):
             views = whole_views(len(chunk["labels"]))
             labels = view_labels(chunk["labels"].to(device()), views, self.training.loss_stride)
             features = self._teacher.encode(chunk["inputs"])
-            logits = self._teacher.network.logits(features, labels.shape[-1])
-            yield from zip(logits, labels.split(INFERENCE_BATCH), strict=True)
+            for logits in self._teacher.network.logits(features, labels.shape[-1]):
+                yield logits, labels[: len(logits)]
+                labels = labels[len(logits) :]
 
     @cached_property
     def _teacher(self) -> Inference:
-        assert self.turn.previous, "a method that asks for the teacher sets `distils`"
-        return self.method.predictor(self.turn.settings, self.turn.previous, self.turn.step.old)
+        return self.method.predictor(self.turn.settings, self.turn.teacher(), self.turn.step.old)
 
     def _loss(
         self,
@@ -135,8 +141,10 @@ class SegmentationSite(WeightsSite):
         method, step = self.method, self.turn.step
         augmentation = seeded(self.turn.seed(round_index, "augmentation"))
         noise = seeded(self.turn.seed(round_index, "logit noise"), device())
-        forward = Segmenter.decode if isinstance(examples, EncodedFrames) else Segmenter.__call__
-        objective = method.objective if step.old else method.first_objective
+        forward = (
+            type(network).decode if isinstance(examples, EncodedFrames) else Segmenter.__call__
+        )
+        objective = method.loss_hook(step)
 
         def perturb(logits: Tensor) -> Tensor:
             if method.loss == "ce" or not step.old:
@@ -154,6 +162,7 @@ class SegmentationSite(WeightsSite):
             background_weight=method.background_weight,
             activated=network.encoder.activated,
             companion=companion,
+            network=network,
         )
 
         def loss_of(indices: Tensor) -> Tensor:

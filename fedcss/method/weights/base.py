@@ -1,12 +1,12 @@
 """A method whose sites train a shared network. Any aggregator composes with any of them."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from fedcss.core.errors import InputError
-from fedcss.core.payloads import WEIGHTS, Arrays, Kind
+from fedcss.core.payloads import MEMORY, WEIGHTS, Arrays, Kind
 from fedcss.method.protocol import ServerHalf, Strategy
 from fedcss.method.weights.aggregation import FedAvg, FedBN, aggregator_of
 from fedcss.scenario.options import Problem
@@ -14,6 +14,8 @@ from fedcss.scenario.settings import DEFAULT_UPDATES, Settings
 from fedcss.scenario.timeline import Step
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from fedcss.learning.network import Network
 
 N = TypeVar("N", bound="Network")
@@ -34,9 +36,9 @@ class WeightsMethod(Strategy, Generic[N]):
         """The network; with `load`, its backbone holds the pretrained weights."""
 
     def holding(self, settings: Settings, model: Arrays, classes: Sequence[str]) -> N:
-        from fedcss.learning.network import hollow
+        from fedcss.learning.network import uninitialised
 
-        return hollow(partial(self.build, settings, classes, load=False)).holding(model)
+        return uninitialised(partial(self.build, settings, classes, load=False)).holding(model)
 
     def sends(self, settings: Settings) -> tuple[Kind, ...]:
         return self.uploads if self.shares else ()
@@ -52,12 +54,20 @@ class WeightsMethod(Strategy, Generic[N]):
         return settings.training.at(step.index).encoder_rate_factor != 0
 
     def moving(self, settings: Settings, model: Arrays, step: Step) -> Arrays:
-        trained = (
-            "head.",
-            "classifier.",
-            *["encoder.backbone."] * self.trains_encoder(settings, step),
-        )
-        return {n: a for n, a in model.items() if n.startswith(trained) and a.is_floating_point()}
+        fixed = MEMORY, "encoder.normalise." if self.trains_encoder(settings, step) else "encoder."
+        return {n: a for n, a in model.items() if not n.startswith(fixed) and a.is_floating_point()}
+
+    def has_first_objective(self) -> bool:
+        """Whether step 0 is trained with `first_objective` in place of `objective`.
+
+        So it is if the strategy distils, as there is no teacher yet, or if it has written one.
+        """
+        return self.distils or len(self.authors("first_objective")) > 1
+
+    def loss_hook(self, step: Step) -> Callable[[Any], "Tensor"]:
+        """The method that gives a batch's loss at a step."""
+        first = not step.old and self.has_first_objective()
+        return getattr(self, "first_objective" if first else "objective")
 
     def departs_from(self, base: type, hooks: Sequence[str]) -> bool:
         """Whether it overrides any of a base's hooks."""
@@ -93,18 +103,21 @@ class WeightsMethod(Strategy, Generic[N]):
             yield ("training", "epochs"), cause
 
     def check(self, settings: Settings) -> None:
-        from fedcss.learning.network import hollow
+        from fedcss.learning.network import uninitialised
 
         super().check(settings)
         if not settings.privacy.dp:
             return
-        network = hollow(partial(self.build, settings, (), load=False))
+        network = uninitialised(partial(self.build, settings, (), load=False))
         frozen = settings.training.frozen_throughout()
-        names = (network.head if frozen else network).state_dict()
-        if any(name.endswith("running_mean") for name in names):
+        trained = network.outside_encoder() if frozen else [network]
+        if any(name.endswith("running_mean") for part in trained for name in part.state_dict()):
+            advice = f"set model.group_norm to {'head' if frozen else 'all'}, or use a transformer"
+            if settings.model.group_norm in ("all", "head" if frozen else "all"):
+                advice = "model.group_norm cannot replace all of it here, so use another network"
             raise InputError(
                 "privacy.dp: BatchNorm mixes images, and its statistics would leave without noise; "
-                f"set model.group_norm to {'head' if frozen else 'all'}, or use a transformer"
+                + advice
             )
 
     def server(self, settings: Settings) -> ServerHalf:

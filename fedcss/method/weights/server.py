@@ -27,7 +27,7 @@ class WeightsServer(ServerHalf):
         else:
             with global_seed(derive_seed(seed, "network")):
                 network = self.method.build(self.settings, (), load=True)
-            model, width = dict(network.state_dict()), network.width
+            model, width = network.weights(), network.width
         rows = {row_name(c): random_row(width, derive_seed(seed, "row", c)) for c in step.new}
         return rows | model
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from fedcss.core.labels import BACKGROUND, class_key
 from fedcss.core.payloads import WEIGHTS, Payload
+from fedcss.learning.device import global_seed
 from fedcss.learning.network import Network
 from fedcss.learning.training import train_round
 from fedcss.method.protocol import SiteHalf, Turn
@@ -47,6 +48,16 @@ class WeightsSite(SiteHalf):
     ) -> None:
         """A `companion` is trained along with the network."""
         factors = self._rate_factors(network) | ({companion: 1} if companion else {})
+        with global_seed(self.turn.seed(round_index, "dropout")):
+            self._descend(factors, loss_of, batches, round_index)
+
+    def _descend(
+        self,
+        factors: dict[nn.Module, float],
+        loss_of: Loss,
+        batches: Sequence[Tensor],
+        round_index: int,
+    ) -> None:
         pull = aggregator_of(self.turn.settings).pull
         if mechanism := self.turn.mechanism:
             from fedcss.privacy.dp_sgd import PrivateDescent
@@ -76,7 +87,8 @@ class WeightsSite(SiteHalf):
         With a class-aware aggregator, so is the row of any class that the site has no example of.
         """
         step, settings = self.turn.step, self.turn.settings
-        network.encoder.requires_grad_(not self.frozen)
+        if self.frozen:
+            network.encoder.requires_grad_(False)
         if not self.marginal:
             return
         foreign = set(step.new) - set(self.turn.view.labelled)
@@ -89,7 +101,7 @@ class WeightsSite(SiteHalf):
         factor = 0 if self.frozen else self.training.encoder_rate_factor
         if factor is None:
             factor = network.encoder.rate_factor if self.turn.settings.model.pretrained else 1
-        factors = {network.encoder: factor, network.head: 1, network.classifier: 1}
+        factors = {network.encoder: factor} | dict.fromkeys(network.outside_encoder(), 1)
         return {module: factor for module, factor in factors.items() if factor}
 
     def _units(self) -> list[Tensor]:
