@@ -1,10 +1,9 @@
 """The Bayesian classifier on per-feature Gaussian mixtures (Yang et al., MICCAI 2021)."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat
+from pydantic import Field, PositiveFloat
 
 from fedcss import learning
 from fedcss.core.payloads import Arrays, Kind, per_class_kind
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 FIELDS = ("means", "stds", "counts")
+EM_SUMS = per_class_kind("moments", ("counts", "sums", "squares", "support"), additive=True)
 
 
 class GMM(StatisticsMethod):
@@ -32,12 +32,12 @@ class GMM(StatisticsMethod):
     priors: Literal["counts", "uniform"] = "counts"
     learn_weights: bool = False
     """The components' weights are fitted too, and sent."""
-    em_rounds: NonNegativeInt = 0
+    em_rounds: Annotated[int, Field(ge=0, le=100)] = 0
     """Iterations of EM across sites, in place of pooling each site's own fit."""
 
     def sends(self, settings: Settings) -> tuple[Kind, ...]:
         if self.em_rounds:
-            return (replace(moments_kind("squares"), scales={}),)
+            return (EM_SUMS,)
         if settings.privacy.dp:
             return (moments_kind("squares"),)
         return (
@@ -53,6 +53,9 @@ class GMM(StatisticsMethod):
 
     def rounds(self, settings: Settings, step: Step) -> int:
         return 1 + self.em_rounds
+
+    def counts_first(self, settings: Settings) -> bool:
+        return bool(self.em_rounds) and least_support(settings.privacy.min_count) > 1
 
     def remarks(self, settings: Settings) -> Iterator[str]:
         if settings.privacy.dp:
@@ -83,7 +86,7 @@ class GMM(StatisticsMethod):
 
         if "sums" in (summaries := list(summaries))[0]:
             return FeatureClassifier.join(self, summaries)
-        fields = (*FIELDS, *["weights"] * self.learn_weights)
+        fields = (*FIELDS, "weights") if self.learn_weights else FIELDS
         fits = [fit for one in summaries for fit in zip(*map(one.__getitem__, fields), strict=True)]
         fits.sort(key=lambda fit: [array.numpy().tobytes() for array in fit])
         return {field: torch.stack([fit[at] for fit in fits]) for at, field in enumerate(fields)}

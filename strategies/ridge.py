@@ -35,6 +35,7 @@ class Ridge(FrozenMethod):
 
     task = "segmentation"
     uploads = (PATCH_SUMS,)
+    sums_overlap = True
 
     features: Annotated[int, Field(ge=8, le=16384)] = 2048
     """Random ReLU features of each patch."""

@@ -217,17 +217,20 @@ def test_a_site_level_update_is_clipped_before_it_leaves(tmp_path):
     )
 
 
-@given(st.lists(st.floats(-1e6, 1e6), min_size=1, max_size=20), st.integers(2, 5))
+@given(
+    st.lists(st.floats(-1e14, 1e14), min_size=1, max_size=20), st.sampled_from([2, 15, 16, 4095])
+)
 def test_digits_add_as_their_numbers_do(values, sites):
-    arrays = [
-        {"a": torch.tensor(values, dtype=torch.float64) * (site + 1) / sites}
-        for site in range(sites)
-    ]
-    shapes = {"a": (len(values),), "absent": (2,)}
-    digits = [addends.to_digits(one, shapes) for one in arrays]
-    assert all(np.abs(one).max() <= 2**19 for one in digits)
-    total = addends.from_digits(sum(digits), shapes)
-    torch.testing.assert_close(total["a"], sum(one["a"] for one in arrays), rtol=1e-12, atol=1e-8)
+    arrays, shapes = (
+        {"a": torch.tensor(values, dtype=torch.float64)},
+        {"a": [len(values)], "b": [2]},
+    )
+    (piece,) = addends.pieces(shapes, sites)
+    digits = piece.to_digits(arrays)
+    assert np.abs(digits).max() <= 2 ** (piece.bits - 1) and sites * 2**piece.bits < 2**32
+    total = addends.joined([piece.from_digits(sites * digits)], shapes)
+    torch.testing.assert_close(total["a"] / sites, arrays["a"], rtol=1e-12, atol=1e-9)
+    assert not total["b"].any()
 
 
 WITH_BATCH_NORM = FRAMES | {

@@ -106,9 +106,10 @@ def test_a_round_of_federated_em_is_an_iteration_of_the_batched_fit():
 
 def test_ridge_leaves_a_withheld_lesion_out_of_the_background(tmp_path):
     strategy, sites = {"name": "ridge", "features": 16}, {"count": 1}
-    everything = by_class(
-        tiny.model_of(statistics_run(tmp_path / "a", "segmentation", strategy, sites))
+    whole = statistics_run(
+        tmp_path / "a", "segmentation", strategy, sites, privacy={"min_count": 3}
     )
+    everything = by_class(tiny.model_of(whole))
     result = statistics_run(
         tmp_path / "b", "segmentation", strategy, sites, privacy={"min_count": 13}
     )

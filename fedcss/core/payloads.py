@@ -46,8 +46,11 @@ class Payload:
 
     kind: str
     arrays: Arrays
-    groups: Mapping[str, int] | None = None
-    """The groups that each class rests on, unless they are all those that the site now has."""
+    groups: Mapping[str, float] | None = None
+    """The groups that each class rests on, unless they are all those that the site now has.
+
+    Under differential privacy, one image may move the counts of the classes by a norm of at most 1.
+    """
 
 
 def per_class_kind(name: str, fields: Iterable[str], **traits: Any) -> Kind:

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
+import torch
+
 from fedcss.core.errors import RunError
-from fedcss.core.labels import SERVER
-from fedcss.core.payloads import MEMORY, Arrays, Kind, Payload, by_class, without
+from fedcss.core.labels import SERVER, class_key
+from fedcss.core.payloads import MEMORY, Arrays, Kind, Payload, by_class, flatten, without
 from fedcss.engine.messages import Action, Request
 from fedcss.engine.plan import strategy_of
 from fedcss.privacy import noise
@@ -39,27 +41,23 @@ class Gate:
         step: Step,
         payload: Payload,
         model: Arrays,
-        groups: Mapping[str, int],
         mechanism: noise.Mechanism | None,
     ) -> Payload:
-        """At the site: what may leave of a payload. `groups` counts what each class rests on."""
+        """At the site: what may leave of a payload."""
         kind = self._admit(payload, self._uploads(request.action), model)
-        arrays = payload.arrays
-        for name, array in arrays.items():
-            if not array.sum().isfinite():
-                raise GateError(f"'{name}' is not finite; try a lower training.learning_rate")
+        arrays, groups = payload.arrays, payload.groups or {}
+        dp = self.privacy.dp if request.action == "train" else None
         if kind.per_class and mechanism:
-            random = mechanism.stream(request.step, request.round, "sums")
-            arrays = self._large_enough(
-                noise.noisy_sums(arrays, kind, mechanism.noise_multiplier, random)
-            )
-        elif kind.per_class:
-            arrays = withhold_small_classes(
-                arrays, payload.groups or groups, self.privacy.min_count
-            )
-        elif kind.model_shaped and self.privacy.dp and not self.privacy.record_dp:
+            arrays = self._noisy(request, kind, arrays, groups, mechanism)
+        elif kind.model_shaped and dp and not self.privacy.record_dp:
             moving = self.strategy.moving(self.settings, model, step)
-            arrays = noise.clipped(moving | arrays, model, self.privacy.dp.clip)
+            arrays = noise.clipped(moving | arrays, model, dp.clip)
+        elif dp and not (mechanism and mechanism.drawn):
+            raise GateError(f"{self._refusal}: privacy.dp is set, and the site has added no noise")
+        elif kind.per_class:
+            arrays = withhold_small_classes(arrays, groups, self.privacy.min_count)
+        if kind.model_shaped and dp:
+            arrays = arrays | {"count": torch.tensor(1)}
         return Payload(kind.name, arrays)
 
     def outgoing(self, action: Action, model: Arrays) -> Arrays:
@@ -75,16 +73,45 @@ class Gate:
 
     def receive(self, request: Request, payload: Payload, model: Arrays) -> Message:
         """At the server: check an upload again, and record it."""
-        hidden = request.action == "train" and self.privacy.secure_aggregation
+        hidden = self.hides(request)
         kind = self._admit(payload, (LAYOUT,) if hidden else self._uploads(request.action), model)
         content = _content(kind, payload.arrays)
         return Message(request.step, request.round, request.site, SERVER, *content)
 
-    def _large_enough(self, arrays: Arrays) -> Arrays:
-        """By the noisy count: a true one would give itself away by what is withheld."""
-        counts = {key: one.get("frames", one["counts"]) for key, one in by_class(arrays).items()}
-        kept = {key for key, count in counts.items() if count >= self.privacy.min_count}
-        return {name: array for name, array in arrays.items() if name.partition("/")[0] in kept}
+    def hides(self, request: Request) -> bool:
+        """Whether the answer to a request goes into a secure sum."""
+        return request.action == "train" and (request.masked or self.privacy.secure_aggregation)
+
+    def _noisy(
+        self,
+        request: Request,
+        kind: Kind,
+        arrays: Arrays,
+        groups: Mapping[str, float],
+        mechanism: noise.Mechanism,
+    ) -> Arrays:
+        """Add noise, and keep the classes whose noisy count of groups reaches min_count.
+
+        A true count would give itself away by what is withheld. Where the unit is the image, the
+        sums count images, so the groups are counted beside them and that count stays at the site.
+        """
+        sums = by_class(arrays)
+        if mechanism.dp.unit == "image":
+            kind, by_key = noise.with_groups(kind), {class_key(c): n for c, n in groups.items()}
+            for key, one in sums.items():
+                one["groups"] = torch.tensor([by_key.get(key, 0)], dtype=torch.float64)
+        random = mechanism.stream(request.step, request.round, "sums")
+        noisy = noise.noisy_sums(flatten(sums), kind, mechanism.noise_multiplier, random)
+        kept = set()
+        for key, one in by_class(noisy).items():
+            count = next(one[name] for name in ("groups", "frames", "counts") if name in one)
+            if count >= self.privacy.min_count:
+                kept.add(key)
+        return {name: noisy[name] for name in arrays if name.partition("/")[0] in kept}
+
+    @property
+    def _refusal(self) -> str:
+        return f"refused a message of '{self.strategy.name}'"
 
     def _download(self, action: Action) -> Kind | None:
         fixed = {"validate": MODEL_TO_SCORE, "evaluate": MODEL_TO_SCORE, "mask": MASKED}
@@ -97,7 +124,7 @@ class Gate:
         return fixed.get(action, ())
 
     def _admit(self, payload: Payload, declared: Sequence[Kind], model: Arrays) -> Kind:
-        refusal = f"refused a message of '{self.strategy.name}'"
+        refusal = self._refusal
         kind = next((kind for kind in declared if kind.name == payload.kind), None)
         if kind is None:
             raise GateError(f"{refusal}: it does not declare the kind '{payload.kind}'")
@@ -108,6 +135,8 @@ class Gate:
                 expected = () if name == "count" else model[name].shape if name in model else None
                 if array.shape != expected:
                     raise GateError(f"{refusal}: '{name}' is not an array of the global model")
+            if not (array.sum().isfinite() or array.isfinite().all()):
+                raise GateError(f"'{name}' is not finite; try a lower training.learning_rate")
         return kind
 
 

@@ -7,7 +7,7 @@ entry, and can be repeated with the same result if it does not get that far.
 import math
 import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
@@ -16,14 +16,15 @@ import numpy as np
 from fedcss.core.payloads import MEMORY, WEIGHTS, Arrays, Payload, added, without
 from fedcss.core.seeds import derive_seed
 from fedcss.engine import secure
-from fedcss.engine.courier import Courier, Upload
+from fedcss.engine.collection import Collector
+from fedcss.engine.courier import BUDGET_SPENT, Courier, Upload
 from fedcss.engine.gate import Gate
 from fedcss.engine.ledger import secret_in
 from fedcss.engine.messages import Transport
 from fedcss.engine.plan import Plan, privacy_terms, strategy_of
 from fedcss.privacy.noise import Mechanism, noisy_mean
 from fedcss.scenario.timeline import Step
-from fedcss.store.arrays import load_arrays, save_arrays
+from fedcss.store.arrays import arrays_digest, load_arrays, save_arrays
 from fedcss.store.files import private_folder
 from fedcss.store.journal import Entry, Journal, Validation
 from fedcss.store.run_folder import SUM, RunFolder
@@ -87,21 +88,21 @@ class Federation:
             self._publish(self.server.grow(model, stage.step))
 
     def _round(self, stage: Stage, courier: Courier) -> None:
-        with self._phase(
-            "training", stage, f"round {stage.round + 1} of {self.rounds(stage.step)}"
-        ):
-            asked, silent = self._take_part(stage, courier)
-            uploads = courier.ask("train", asked, self.journal.model_file, silent)
-        with self._phase("aggregation", stage):
-            if self.plan.scenario.privacy.secure_aggregation:
-                uploads = self._add_up(
-                    courier, [site for site in asked if site not in silent], uploads
-                )
-            model = load_arrays(self.journal.model_file)
-            payloads = self._with_noise(stage, model, (upload.read() for upload in uploads))
-            self._publish(self.server.aggregate(model, payloads, stage.step, stage.round))
-            for upload in uploads:
-                self._record(stage, upload)
+        taking_part, model_file = self._take_part(stage, courier), self.journal.model_file
+        collector = Collector(
+            self.plan.scenario, stage.step, courier, self.secure_sum, *taking_part
+        )
+        activity = f"round {stage.round + 1} of {self.rounds(stage.step)}"
+        for _ in range(collector.exchanges):
+            with self._phase("training", stage, activity):
+                uploads = collector.collect(model_file)
+            with self._phase("aggregation", stage):
+                model, payloads = load_arrays(model_file), (upload.read() for upload in uploads)
+                noisy = self._with_noise(stage, model, payloads, collector.answering)
+                self._publish(self.server.aggregate(model, noisy, stage.step, stage.round))
+                for upload in uploads:
+                    self._record(stage, upload)
+            model_file = self.journal.file_of(self.entry.model)
         if (every := self.plan.scenario.evaluation.every) and (stage.round + 1) % every == 0:
             self._validate(stage, courier)
 
@@ -132,44 +133,26 @@ class Federation:
                 model = without(MEMORY, load_arrays(model_file))
                 save_arrays(self.folder.record(stage.step.index, "model"), model)
 
-    def _add_up(
-        self, courier: Courier, sites: Sequence[str], layouts: Sequence[Upload]
-    ) -> list[Upload]:
-        """A site that is alone in a round has nobody to hide among, and so sends nothing."""
-        if len(sites) == 1:
-            courier.absent(sites[0], "alone in a secure sum")
-            return []
-        kind, seats = (
-            self.strategy.sends(self.plan.scenario)[0].name,
-            [self.seats[s] for s in sites],
-        )
-        total = secure.add_up(
-            self.secure_sum, kind, seats, map(Upload.read, layouts), courier.relay
-        )
-        if not (total and total.arrays):
-            return []
-        save_arrays(path := courier.spool / "sum.safetensors", total.arrays)
-        return [Upload("", kind, path)]
-
     def _with_noise(
-        self, stage: Stage, model: Arrays, uploads: Iterable[Payload]
+        self, stage: Stage, model: Arrays, uploads: Iterable[Payload], answering: list[str]
     ) -> Iterable[Payload]:
         """Where the unit of privacy is the site, the server adds the noise."""
         scenario, step = self.plan.scenario, stage.step
         if scenario.privacy.record_dp or not (terms := privacy_terms(scenario, self.plan.steps)):
             return uploads
-        if not (weights := [upload.arrays for upload in uploads]) and terms.dp.budget:
+        spent = {one.site for one in self.entry.absences if one.reason == BUDGET_SPENT}
+        if terms.dp.budget and spent.issuperset(answering):
             return []
-        mechanism = Mechanism(terms.dp, terms.noise_multiplier, secret_in(self.folder.private))
-        moving, random = (
-            self.strategy.moving(scenario, model, step),
-            mechanism.stream(step.index, stage.round),
-        )
-        return [
-            Payload(
-                WEIGHTS.name, noisy_mean(weights, moving, self._places(stage), mechanism, random)
-            )
-        ]
+        places, multiplier = self._places(stage), terms.noise_multiplier
+        if scenario.privacy.secure_aggregation:
+            # Without one site, each of the others may be left alone in an array, and withheld.
+            multiplier *= 1 + math.sqrt(places - 1)
+        mechanism = Mechanism(terms.dp, multiplier, secret_in(self.folder.private))
+        moving = self.strategy.moving(scenario, model, step)
+        weights = [upload.arrays for upload in uploads]
+        inputs = [arrays_digest(arrays) for arrays in (moving, *weights)]
+        random = mechanism.stream(step.index, stage.round, inputs, terms.dp, multiplier, places)
+        return [Payload(WEIGHTS.name, noisy_mean(weights, moving, places, mechanism, random))]
 
     def _record(self, stage: Stage, upload: Upload) -> None:
         """For the audit. Of weights, only a site's last upload in each step is kept."""
@@ -188,9 +171,15 @@ class Federation:
         return math.ceil(round(share * len(self._present(stage)), 6))
 
     def _take_part(self, stage: Stage, courier: Courier) -> tuple[list[str], list[str]]:
-        """The sites that are asked in a round, and those among them that will not answer."""
+        """The sites that are asked in a round, and those among them that will not answer.
+
+        Secure sums of statistics come from the same sites in all the rounds of a step. Otherwise
+        the difference of two rounds' sums could be the statistics of the site that was missing.
+        """
         scenario, present, places = self.plan.scenario, self._present(stage), self._places(stage)
-        seed = derive_seed(scenario.seed, stage.step.index, stage.round, "participation")
+        fixed = scenario.privacy.secure_aggregation and self.strategy.sends(scenario)[0].per_class
+        draw = 0 if fixed else stage.round
+        seed = derive_seed(scenario.seed, stage.step.index, draw, "participation")
         random = np.random.default_rng(seed)
         ranks, luck = random.permutation(len(present)), random.random(len(present))
         asked, silent = [], []
@@ -213,4 +202,4 @@ class Federation:
             self.show(f"step {stage.step.index}: {activity}")
         start = time.perf_counter()
         yield
-        self.entry.seconds[name] = time.perf_counter() - start
+        self.entry.seconds[name] = self.entry.seconds.get(name, 0) + time.perf_counter() - start

@@ -26,6 +26,10 @@ class Request:
     """The global model, if it is sent."""
     upload: Path
     """Where the site is to put its answer."""
+    masked: bool = False
+    """The site is to hold its upload back for a secure sum."""
+    withheld: tuple[str, ...] = ()
+    """The keys of the classes that the secure sum will leave out."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,10 @@ class Reply:
     epsilon: float | None = None
     """What the site has spent so far, if this reply has cost it privacy."""
     budget_spent: bool = False
+    withheld: tuple[str, ...] = ()
+    """The classes of which the site has fewer groups than privacy.min_count, or none."""
+    lacks_previous: bool = False
+    """The site cannot read its copy of the previous step's model, and has done nothing."""
 
     def or_raise(self, request: Request) -> "Reply":
         """A failed site fails the run."""

@@ -1,15 +1,21 @@
-"""Both ends of secure aggregation, around a protocol that the runtime supplies."""
+"""Both ends of secure aggregation, around a protocol that the runtime supplies.
 
-import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+An upload has parts: a class's sums, a classifier row, or an array of another layer. The sites first
+add up how many of them contribute to each part. Only then are the parts themselves added, so that
+one with a single contributor can be left out, and the server does not learn whose it was.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
-from fedcss.core.payloads import WEIGHTS, Arrays, Payload, by_class, flatten
+from fedcss.core.payloads import WEIGHTS, Arrays, Payload, prefixed, under
 from fedcss.engine.gate import LAYOUT, MASKED
 from fedcss.engine.messages import Request
 from fedcss.engine.plan import strategy_of
@@ -20,6 +26,11 @@ from fedcss.scenario.timeline import Step
 from fedcss.store.arrays import load_arrays, save_arrays
 
 Vector = NDArray[np.float64]
+
+CONTRIBUTES = "contributes:"
+"""The prefix of a site's 1 for each part that holds something of its data."""
+
+_PIECE = TypeAdapter(addends.Piece)
 
 
 class SecureSum(Protocol):
@@ -39,6 +50,12 @@ class SecureSum(Protocol):
         """At a site: the reply, and the next state. `vector` is given the server's `order`."""
 
 
+def part_of(name: str) -> str:
+    """The part that an array, or a term of a mean of weights, belongs to."""
+    name = name.removeprefix(addends.TOTAL).removeprefix(addends.WEIGHT)
+    return addends.mean_of(name.partition("/")[0])
+
+
 def hold_back(
     settings: Settings,
     request: Request,
@@ -47,13 +64,21 @@ def hold_back(
     made: Payload | None,
     released: Payload | None,
 ) -> Payload | None:
-    """At a site: keep an upload for the sum, and answer with nothing but names and shapes."""
+    """At a site: keep an upload for the sum, and answer with nothing but names and shapes.
+
+    `made` is the strategy's upload, and `released` is what the gate has let through of it.
+    """
     terms, layout = released.arrays if released else {}, made.arrays if made else {}
+    own = [name for name, array in terms.items() if array.any()]
     if made and made.kind == WEIGHTS.name:
         assert isinstance(settings.aggregation, FedAvg)
+        weight = settings.aggregation.weight(terms)
+        trained = made.arrays.keys() & model.keys() if weight else ()
+        own = [name for name in trained if not made.arrays[name].cpu().equal(model[name])]
         layout = addends.weighted(strategy_of(settings).moving(settings, model, step), 1)
-        terms = addends.weighted(terms, settings.aggregation.weight(terms))
-    save_arrays(_scratch(request, "addends"), terms)
+        terms = addends.weighted(terms, weight)
+    ones = {part_of(name): torch.ones(1) for name in own}
+    save_arrays(_scratch(request, "addends"), terms | prefixed(CONTRIBUTES, ones))
     empty = {
         name: array.new_empty((0, *array.shape), device="cpu") for name, array in layout.items()
     }
@@ -61,40 +86,51 @@ def hold_back(
 
 
 def mask(protocol: SecureSum, request: Request, download: Arrays) -> Payload:
-    """At a site: one stage of the protocol."""
+    """At a site: one stage of the protocol. Each pass draws new masks, and uses them once."""
     ((stage, message),) = download.items()
     path = _scratch(request, "masks")
     state = b"" if stage == "setup" else _to_bytes(load_arrays(path)["state"])
 
-    def vector(shapes: str) -> Vector:
-        return addends.to_digits(load_arrays(_scratch(request, "addends")), json.loads(shapes))
+    def vector(order: str) -> Vector:
+        return _PIECE.validate_json(order).to_digits(load_arrays(_scratch(request, "addends")))
 
     reply, state = protocol.answer(request.seat, _to_bytes(message), state, vector)
     save_arrays(path, {"state": _from_bytes(state)})
     return Payload(MASKED.name, {stage: _from_bytes(reply)})
 
 
-def add_up(
-    protocol: SecureSum,
-    kind: str,
-    seats: Sequence[int],
-    layouts: Iterable[Payload],
-    exchange: Callable[[Mapping[int, Arrays]], Mapping[int, Arrays]],
-) -> Payload | None:
-    """At the server: the one upload that stands for all the sites'."""
-    layout = {name: array for one in layouts for name, array in one.arrays.items()}
-    if not (shapes := {name: list(array.shape[1:]) for name, array in layout.items()}):
-        return None
+@dataclass(frozen=True)
+class Adder:
+    """At the server: adds up what the sites have held back."""
 
-    def relay(stage: str, messages: dict[int, bytes]) -> dict[int, bytes]:
-        replies = exchange({seat: {stage: _from_bytes(one)} for seat, one in messages.items()})
+    protocol: SecureSum
+    seats: Sequence[int]
+    exchange: Callable[[Mapping[int, Arrays]], Mapping[int, Arrays]]
+
+    def contributors(self, layout: Iterable[str]) -> dict[str, int]:
+        """The number of sites that contribute to each part."""
+        ones = self._sum({CONTRIBUTES + part_of(name): [1] for name in layout})
+        return {part: round(total.item()) for part, total in under(CONTRIBUTES, ones).items()}
+
+    def total(self, kind: str, layout: Arrays, left_out: Collection[str]) -> Arrays:
+        """The one upload that stands for all the sites', without the parts that are left out."""
+        wanted = (name for name in layout if part_of(name) not in left_out)
+        total = self._sum({name: list(layout[name].shape[1:]) for name in wanted})
+        if kind == WEIGHTS.name:
+            return addends.weighted_mean(total)
+        sent = {part_of(name) for name, array in total.items() if array.any()}
+        return {n: a.to(layout[n].dtype) for n, a in total.items() if part_of(n) in sent}
+
+    def _sum(self, shapes: addends.Shapes) -> Arrays:
+        sums = []
+        for piece in addends.pieces(shapes, len(self.seats)):
+            order = _PIECE.dump_json(piece).decode()
+            sums.append(piece.from_digits(self.protocol.total(self.seats, order, self._relay)))
+        return addends.joined(sums, shapes) if sums else {}
+
+    def _relay(self, stage: str, messages: dict[int, bytes]) -> dict[int, bytes]:
+        replies = self.exchange({seat: {stage: _from_bytes(one)} for seat, one in messages.items()})
         return {seat: _to_bytes(reply[stage]) for seat, reply in replies.items()}
-
-    total = addends.from_digits(protocol.total(seats, json.dumps(shapes), relay), shapes)
-    if kind == WEIGHTS.name:
-        return Payload(kind, addends.weighted_mean(total))
-    typed = by_class({name: array.to(layout[name].dtype) for name, array in total.items()})
-    return Payload(kind, flatten({key: one for key, one in typed.items() if one["counts"].any()}))
 
 
 def _scratch(request: Request, name: str) -> Path:

@@ -1,5 +1,7 @@
 """A site's side of the protocol: it shows the strategy only what the site may see now."""
 
+import itertools
+import secrets
 import shutil
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
@@ -8,7 +10,9 @@ from pathlib import Path
 import torch
 
 from fedcss.core.errors import InputError, RunError
-from fedcss.core.payloads import Arrays, Payload
+from fedcss.core.labels import class_key
+from fedcss.core.payloads import Arrays, Payload, by_class
+from fedcss.core.seeds import digest
 from fedcss.data.partition import Holdings
 from fedcss.data.source import Source
 from fedcss.data.view import View, scoring_view, training_view
@@ -20,10 +24,11 @@ from fedcss.engine.plan import privacy_terms, strategy_of
 from fedcss.engine.scoring import Scorer
 from fedcss.learning.device import within
 from fedcss.method.protocol import Strategy, Turn
+from fedcss.privacy.accounting import Terms
 from fedcss.privacy.noise import Mechanism
 from fedcss.scenario.settings import Settings
 from fedcss.scenario.timeline import Step
-from fedcss.store.arrays import load_arrays, save_arrays
+from fedcss.store.arrays import DamagedFileError, arrays_digest, load_arrays, save_arrays
 from fedcss.store.cache import once
 from fedcss.store.files import explain
 from fedcss.store.keepsakes import Keepsakes
@@ -43,6 +48,8 @@ class SiteHost:
     holdings: Holdings
     source: Source
     secure_sum: secure.SecureSum
+    deployed: bool = False
+    """The site is a real one, whose folder lies beside those of the other runs that it serves."""
 
     @cached_property
     def strategy(self) -> Strategy:
@@ -56,10 +63,13 @@ class SiteHost:
             return Reply(problems=error.problems, bad_input=True)
         except RunError as error:
             return Reply(problems=(str(error),))
-        except torch.OutOfMemoryError:
-            advice = "lower training.batch_size or raise resources.gpus_per_site"
-            return Reply(problems=(f"the GPU ran out of memory; {advice}",))
         except Exception as error:
+            if isinstance(error, torch.OutOfMemoryError):
+                advice = "lower training.batch_size or raise resources.gpus_per_site"
+                return Reply(problems=(f"the GPU ran out of memory; {advice}",))
+            if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
+                advice = "lower training.batch_size or data.image_size"
+                return Reply(problems=(f"the machine ran out of memory; {advice}",))
             return Reply(problems=(explain(error, request.folder / "error.log"),))
         finally:
             torch.cuda.empty_cache()
@@ -92,20 +102,68 @@ class SiteHost:
         return download | own_arrays(request.folder).before(request.step, request.round + trained)
 
     def _train(self, request: Request, model: Arrays) -> Reply:
-        settings, turn = self.settings, self._turn(request)
-        terms = privacy_terms(settings, self.steps)
-        ledger = terms and Ledger(request.folder / "ledger.json", terms)
-        cost = request.step, request.round, self.strategy.exposures(settings, turn.step)
-        spent = bool(ledger and not ledger.affords(*cost))
-        # Training changes the arrays that it is given, and clipping needs them as they were.
-        start = load_arrays(request.download) if request.download and terms else model
-        made = None if spent else self.strategy.site(turn).train(request.round, model)
-        made = made and self._keep_what_stays(request, made)
-        epsilon = ledger.spend(*cost) if ledger and made else None
-        released = made and self._release(request, made, start, turn)
-        if settings.privacy.secure_aggregation:
+        turn = self._turn(request)
+        if self.strategy.distils and request.step:
+            try:
+                turn = replace(turn, previous=load_arrays(_previous(request.folder, request.step)))
+            except DamagedFileError:
+                return Reply(lacks_previous=True)
+        if terms := privacy_terms(self.settings, self.steps):
+            return self._train_on_account(request, turn, terms)
+        return self._send(request, turn, *self._upload(request, turn, model))
+
+    def _train_on_account(self, request: Request, turn: Turn, terms: Terms) -> Reply:
+        """Under differential privacy, noise repeats only where the whole upload does.
+
+        The noise follows from the key, the data and the models that were sent. If anything else
+        has changed the upload, such as the replay, the ledger shows it and new noise is drawn.
+        """
+        models = [arrays_digest(one) for one in (_download(request), turn.previous or {})]
+        secret = turn.mechanism.secret if turn.mechanism else ""
+        if self.deployed and not turn.mechanism:
+            secret = secrets.token_hex()  # The site cannot know if the server's noise repeats.
+        releases = self.strategy.exposures(self.settings, turn.step)
+        ledger = Ledger(request.folder, terms, deployed=self.deployed)
+        with ledger.opened():
+            for attempt in itertools.count():
+                asked = digest(secret, request.step, request.round, models, attempt)
+                charge = ledger.charge(request.step, request.round, releases, asked)
+                if not ledger.affords(charge):
+                    return replace(self._send(request, turn, None, None), budget_spent=True)
+                if turn.mechanism:
+                    turn = replace(turn, mechanism=replace(turn.mechanism, request=asked, drawn=[]))
+                made, released = self._upload(request, turn, _download(request))
+                if turn.mechanism and not made:
+                    return self._send(request, turn, None, None)
+                epsilon = ledger.spend(charge, arrays_digest(released.arrays if released else {}))
+                if epsilon is not None:
+                    break
+        return replace(self._send(request, turn, made, released), epsilon=epsilon)
+
+    def _upload(
+        self, request: Request, turn: Turn, model: Arrays
+    ) -> tuple[Payload | None, Payload | None]:
+        """What the strategy would send, and what the gate lets through of it."""
+        made = self.strategy.site(turn).train(request.round, model)
+        if not (made := made and self._keep_what_stays(request, made)):
+            return None, None
+        if made.groups is None:
+            made = replace(made, groups=turn.view.group_counts())
+        start = _download(request) if self.settings.privacy.dp else model
+        return made, self._release(request, made, start, turn.mechanism)
+
+    def _send(
+        self, request: Request, turn: Turn, made: Payload | None, released: Payload | None
+    ) -> Reply:
+        settings, withheld = self.settings, tuple[str, ...]()
+        kinds = (kind.name for kind in self.strategy.sends(settings) if kind.per_class)
+        if made and released and made.kind in kinds and not settings.privacy.secure_aggregation:
+            sent = by_class(released.arrays)
+            withheld = tuple(name for name in made.groups or () if class_key(name) not in sent)
+        if Gate(settings).hides(request):
+            start = _download(request)
             released = secure.hold_back(settings, request, turn.step, start, made, released)
-        return replace(_reply(request, released), epsilon=epsilon, budget_spent=spent)
+        return replace(_reply(request, released), withheld=withheld)
 
     def _keep_what_stays(self, request: Request, made: Payload) -> Payload | None:
         trained = {name: array for name, array in made.arrays.items() if name != "count"}
@@ -134,23 +192,25 @@ class SiteHost:
         return _reply(request, self._release(request, Payload(CONFUSIONS.name, scores), {}))
 
     def _release(
-        self, request: Request, payload: Payload, model: Arrays, turn: Turn | None = None
+        self, request: Request, payload: Payload, model: Arrays, mechanism: Mechanism | None = None
     ) -> Payload:
-        groups, mechanism = (turn.view.group_counts(), turn.mechanism) if turn else ({}, None)
         step = self.steps[request.step]
-        return Gate(self.settings).release(request, step, payload, model, groups, mechanism)
+        return Gate(self.settings).release(request, step, payload, model, mechanism)
 
     def _turn(self, request: Request) -> Turn:
-        folder, index, training = request.folder, request.step, request.action == "train"
-        view = training_view(
-            self.source, self.holdings, index, retained=training and self.strategy.rereads
-        )
-        taught = self.strategy.distils and index and training
-        previous = load_arrays(_previous(folder, index)) if taught else None
-        places = folder / "shelf", folder / "scratch" / str(index)
-        mechanism = self._mechanism(folder, view)
+        folder, index = request.folder, request.step
+        retained = request.action == "train" and self.strategy.rereads
+        view = training_view(self.source, self.holdings, index, retained=retained)
         return Turn(
-            self.settings, request.site, self.steps[: index + 1], view, previous, *places, mechanism
+            self.settings,
+            request.site,
+            self.steps[: index + 1],
+            view,
+            previous=None,
+            shelf=folder / "shelf",
+            scratch=folder / "scratch" / str(index),
+            mechanism=self._mechanism(folder, view),
+            withheld=request.withheld,
         )
 
     def _mechanism(self, folder: Path, view: View) -> Mechanism | None:
@@ -160,6 +220,11 @@ class SiteHost:
             return None
         secret = secret_in(folder, view.label_digests(self.steps[-1].classes))
         return Mechanism(terms.dp, terms.noise_multiplier, secret)
+
+
+def _download(request: Request) -> Arrays:
+    """The model as it was sent, which training has not changed. It has been verified already."""
+    return load_arrays(request.download, verify=False) if request.download else {}
 
 
 def _reply(request: Request, released: Payload | None) -> Reply:

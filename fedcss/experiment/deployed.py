@@ -65,4 +65,6 @@ def _host(plan: Plan, name: str, root: str | None) -> SiteHost:
         sites = {name: sites[name].model_copy(update={"data": None, **whole})}
     sites = {site: one for site, one in sites.items() if not one.data}
     holdings = Estate().allot(scenario, sites, plan.steps).holdings
-    return SiteHost(scenario, plan.steps, holdings[name], source_of(scenario), secagg)
+    return SiteHost(
+        scenario, plan.steps, holdings[name], source_of(scenario), secagg, deployed=True
+    )

@@ -181,23 +181,45 @@ def starting_mixtures(sums: Arrays, components: int, floor: float) -> Mixtures:
     return Mixtures(means, spread.repeat(components, 1), torch.full_like(means, 1 / components))
 
 
-def expectation(features: Tensor, mixtures: Mixtures, support: int) -> Arrays:
-    """One site's sums for each component and feature, without those of too few images."""
+def expectation(
+    features: Tensor, mixtures: Mixtures, support: int, non_zero: Tensor | None = None
+) -> Arrays:
+    """One site's sums for each component and feature.
+
+    `non_zero` counts the non-zero values that each component explains at all sites together, and
+    by default at this one. A component with fewer than `support` leaves them to the one with the
+    most. Merely omitting them would not hide them, as the sums add up to those of the class.
+    """
     features, mixtures = features.double(), Mixtures(*(a.to(features.device) for a in mixtures))
-    blocks = [
-        torch.stack([(responsibility * values**power).sum(0) for power in range(3)])
-        for values, responsibility in _responsibilities(features, mixtures)
-    ]
-    enough = supports(features, mixtures)[1] >= support if support > 1 else 1
-    counts, sums, squares = torch.cat(blocks, 2)
-    return {"counts": counts, "sums": sums * enough, "squares": squares * enough}
+    if non_zero is None:
+        non_zero = supports(features, mixtures)[1]
+    recipients = _stand_ins(non_zero.to(features.device), support)
+    blocks = []
+    shares = _responsibilities(features, mixtures)
+    for block, (values, share) in zip(_blocks(features), shares, strict=True):
+        moved = torch.zeros_like(share).scatter_add_(
+            1, recipients[:, block].expand_as(share), share
+        )
+        share = torch.where(values != 0, moved, share)
+        blocks.append(torch.stack([(share * values**power).sum(0) for power in range(3)]))
+    return dict(zip(("counts", "sums", "squares"), torch.cat(blocks, 2), strict=True))
 
 
-def maximisation(sums: Arrays, previous: Mixtures, floor: float, learn_weights: bool) -> Mixtures:
-    mass = sums["counts"].clamp_min(1e-12)
+def maximisation(
+    sums: Arrays, previous: Mixtures, floor: float, learn_weights: bool, support: int = 1
+) -> Mixtures:
+    """A component that explains fewer than `support` images becomes a copy of the largest."""
+    mass, taken = sums["counts"].clamp_min(1e-12), _stand_ins(sums["counts"], support)
     means = sums["sums"] / mass
     stds = ((sums["squares"] / mass - means.square()).clamp_min(0) + floor).sqrt()
-    return Mixtures(means, stds, mass / mass.sum(0) if learn_weights else previous.weights)
+    weights = mass / mass.sum(0) if learn_weights else previous.weights
+    return Mixtures(means.gather(0, taken), stds.gather(0, taken), weights)
+
+
+def _stand_ins(images: Tensor, support: int) -> Tensor:
+    """(components, features): each one's own index, or the largest one's if it is too small."""
+    own = torch.arange(len(images), device=images.device)[:, None]
+    return torch.where((images < support - 1e-3) & (support > 1), images.argmax(0), own)
 
 
 def pool_mixtures(

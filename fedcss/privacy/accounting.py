@@ -23,6 +23,11 @@ class Terms:
     """That one unit can be behind, in the whole run."""
 
     @property
+    def units_once(self) -> bool:
+        """Whether no unit is behind two uploads of a run."""
+        return self.most_releases == 1
+
+    @property
     def noise_multiplier(self) -> float:
         dp = self.dp
         return dp.noise_multiplier or noise_for(
@@ -42,21 +47,26 @@ def gaussian_delta(epsilon: float, noise_multiplier: float) -> float:
     return math.exp(log_ndtr(half - shift)) - math.exp(epsilon + log_ndtr(-half - shift))
 
 
-@cache
 def epsilon_spent(
     noise_multiplier: float, sample_rate: float, releases: int, delta: float
 ) -> float:
-    if not releases:
+    return composed_epsilon(((noise_multiplier, sample_rate, releases),), delta)
+
+
+@cache
+def composed_epsilon(history: tuple[tuple[float, float, int], ...], delta: float) -> float:
+    """`history` holds a noise multiplier, a sample rate and a number of releases for each kind."""
+    if not (history := tuple(entry for entry in history if entry[2])):
         return 0.0
-    if sample_rate == 1:
-        combined = noise_multiplier / math.sqrt(releases)
+    if all(sample_rate == 1 for _, sample_rate, _ in history):
+        combined = 1 / math.hypot(*(math.sqrt(releases) / noise for noise, _, releases in history))
         return _least(lambda epsilon: gaussian_delta(epsilon, combined) <= delta, 1e-9)
     from opacus.accountants import PRVAccountant, RDPAccountant
 
     bound = math.inf
     with warnings.catch_warnings(action="ignore"):
         for accountant in (RDPAccountant(), PRVAccountant()):
-            accountant.history = [(noise_multiplier, sample_rate, releases)]
+            accountant.history = list(history)
             bound = min(bound, float(accountant.get_epsilon(delta)))
             if bound > PRV_LIMIT:
                 break

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -13,16 +13,24 @@ from fedcss.core.payloads import Arrays, Kind
 from fedcss.core.seeds import digest
 from fedcss.scenario.settings import DifferentialPrivacy
 
+GROUPS_SCALE = 0.5
+"""The share of the budget that goes to a count of groups, beside the scales of a kind's fields."""
+
 
 @dataclass(frozen=True)
 class Mechanism:
     dp: DifferentialPrivacy
     noise_multiplier: float
     secret: str
+    request: str = ""
+    """A digest of what the site is asked. Another request gets other noise."""
+    drawn: list[object] = field(default_factory=list)
+    """The purposes for which noise has been drawn so far."""
 
     def stream(self, *purpose: object) -> np.random.Generator:
         """NumPy's generator takes all 256 bits of a seed, where torch's would take 32."""
-        hashed = hashlib.sha256(f"{self.secret}{digest(*purpose)}".encode())
+        self.drawn.append(purpose)
+        hashed = hashlib.sha256(f"{self.secret}{self.request}{digest(*purpose)}".encode())
         return np.random.default_rng(int.from_bytes(hashed.digest()))
 
 
@@ -30,9 +38,20 @@ def noisy(array: Tensor, std: float, random: np.random.Generator) -> Tensor:
     return array + torch.from_numpy(np.asarray(random.normal(0, std, tuple(array.shape)))).to(array)
 
 
-def noise_std(kind: Kind, field: str, noise_multiplier: float) -> float:
+def noise_std(kind: Kind, name: str, noise_multiplier: float) -> float:
     """A message's fields are one release, whose sensitivity is the norm of their scales."""
-    return noise_multiplier * math.hypot(*kind.scales.values()) / kind.scales[field]
+    return noise_multiplier * math.hypot(*kind.scales.values()) / kind.scales[name]
+
+
+def with_groups(kind: Kind) -> Kind:
+    """A kind with a field `groups` beside each of its fields of `counts`."""
+    fields = {
+        name.replace("counts", "groups"): pattern.replace("counts", "groups")
+        for name, pattern in kind.fields.items()
+        if pattern.endswith("/counts")
+    } or {"groups": "*/groups"}
+    scales = dict.fromkeys(fields, GROUPS_SCALE)
+    return replace(kind, fields={**fields, **kind.fields}, scales={**scales, **kind.scales})
 
 
 def noisy_sums(

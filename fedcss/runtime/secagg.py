@@ -1,6 +1,9 @@
 """Flower's SecAgg+, with its messages carried as bytes, so that it works on every transport."""
 
+import hashlib
+import importlib
 import logging
+import math
 from collections.abc import Callable, Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any, cast
@@ -9,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedcss.core.errors import RunError
-from fedcss.privacy.addends import DIGIT_BITS
+from fedcss.privacy.addends import digit_bits
 
 Vector = NDArray[np.float64]
 Exchange = Callable[[str, dict[int, bytes]], dict[int, bytes]]
@@ -17,6 +20,10 @@ Exchange = Callable[[str, dict[int, bytes]], dict[int, bytes]]
 MOST_SHARES = 9
 """Each site shares its keys with this many others at most."""
 FIRST_NODE = 100
+MASKING_MODULES = (
+    "flwr.client.mod.secure_aggregation.secaggplus_mod",
+    "flwr.server.workflow.secure_aggregation.secaggplus_workflow",
+)
 
 
 def total(seats: Sequence[int], order: str, exchange: Exchange) -> Vector:
@@ -28,7 +35,7 @@ def total(seats: Sequence[int], order: str, exchange: Exchange) -> Vector:
     from flwr.server.workflow.constant import MAIN_CONFIGS_RECORD, MAIN_PARAMS_RECORD, Key
 
     _prepare_flower()
-    means = []
+    means, bits = [], digit_bits(len(seats))
 
     def configure_fit(_round: int, parameters: Any, _clients: Any) -> list[Any]:
         nodes = (SimpleNamespace(node_id=FIRST_NODE + seat) for seat in seats)
@@ -57,8 +64,8 @@ def total(seats: Sequence[int], order: str, exchange: Exchange) -> Vector:
         MOST_SHARES if len(seats) > MOST_SHARES else 1.0,
         0.7,
         max_weight=1,
-        clipping_range=2.0 ** (DIGIT_BITS - 1),
-        quantization_range=2**DIGIT_BITS,
+        clipping_range=2.0 ** (bits - 1),
+        quantization_range=2**bits,
     )
     context = LegacyContext(Context(0, 0, {}, state, {}), strategy=cast(Any, strategy))
     workflow(cast(Any, SimpleNamespace(send_and_receive=send_and_receive)), context)
@@ -86,10 +93,20 @@ def answer(
     return _encode(reply.content), _encode(context.state)
 
 
+def draw_masks(seed: bytes, modulus: int, shapes: Sequence[tuple[int, ...]]) -> list[NDArray[Any]]:
+    """Masks from SHAKE-256. Flower's own come from 32 bits of the seed, which can all be tried."""
+    sizes = [math.prod(shape) for shape in shapes]
+    words = np.frombuffer(hashlib.shake_256(seed).digest(4 * sum(sizes)), "<u4")
+    masks = np.split(words.astype(np.int64) & (modulus - 1), np.cumsum(sizes)[:-1])
+    return [mask.reshape(shape) for mask, shape in zip(masks, shapes, strict=True)]
+
+
 def _prepare_flower() -> None:
-    """Outside a Flower run, nothing has said who makes the messages."""
+    """Replace Flower's masks and, outside a Flower run, say who makes the messages."""
     from flwr.supercore.task_identity import TaskIdentity
 
+    for module in MASKING_MODULES:
+        vars(importlib.import_module(module))["pseudo_rand_gen"] = draw_masks
     for name in ("run_id", "node_id", "task_id"):
         try:
             getattr(TaskIdentity, name)

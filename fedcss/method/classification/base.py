@@ -8,6 +8,7 @@ from fedcss.core.payloads import Arrays, Kind
 from fedcss.data.view import View
 from fedcss.method.protocol import Predictor, SiteHalf, Turn
 from fedcss.method.statistics.base import WHITENING, FrozenMethod
+from fedcss.privacy.min_count import without_rare_features
 from fedcss.scenario.settings import Settings
 
 if TYPE_CHECKING:
@@ -72,6 +73,8 @@ class StatisticsMethod(FeatureClassifier):
         """How well each image fits a class. The class with the highest score is predicted."""
 
     def summary(self, features: "Tensor", weights: "Tensor", settings: Settings) -> Arrays:
+        if not settings.privacy.dp:
+            features = without_rare_features(features, settings.privacy.min_count)
         return self.summarise(features, settings)
 
     def head(self, summaries: Sequence[Arrays], settings: Settings) -> Head:

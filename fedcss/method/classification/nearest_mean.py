@@ -11,13 +11,15 @@ from fedcss.core.labels import class_key
 from fedcss.core.payloads import Arrays, Payload, added, by_class, flatten
 from fedcss.learning.classifier import Verdict
 from fedcss.learning.device import device
+from fedcss.method.classification.exemplars import FILE, Exemplars
 from fedcss.method.classification.inference import Inference, embedder
 from fedcss.method.classification.networks import ClassificationMethod
 from fedcss.method.classification.site import ClassificationSite
 from fedcss.method.weights.server import WeightsServer
-from fedcss.privacy.min_count import without_rare_features
+from fedcss.privacy.min_count import least_support, without_rare_features
 from fedcss.scenario.settings import Settings
 from fedcss.scenario.timeline import Step
+from fedcss.store.arrays import load_arrays
 
 KIND = "exemplar sums"
 
@@ -33,8 +35,24 @@ class NearestMeanSite(ClassificationSite):
             features = F.normalize(embed.apply(own.images))
             released = without_rare_features(features, self.turn.settings.privacy.min_count)
             sums[class_key(name)] = {"sums": released.sum(0).cpu()}
-            groups[name] = len(own.groups.unique())
+            groups[name] = 0 if self._nearly_repeats(own) else len(own.groups.unique())
         return Payload(KIND, flatten(sums), groups)
+
+    def _nearly_repeats(self, own: Exemplars) -> bool:
+        """Whether a class's sum, less one of an earlier step, would be of one or two images.
+
+        That needs a frozen encoder, which gives an image the same features at both steps.
+        """
+        if not self.frozen:
+            return False
+        least = least_support(self.turn.settings.privacy.min_count)
+        for path in self.turn.kept(FILE):
+            earlier = Exemplars(**load_arrays(path))
+            earlier = earlier.take(earlier.labels == own.labels[0])
+            now, then = ({i.numpy().tobytes() for i in one.images} for one in (own, earlier))
+            if 0 < len(now ^ then) < least:
+                return True
+        return False
 
 
 class NearestMeanServer(WeightsServer):

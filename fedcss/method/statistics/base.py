@@ -1,6 +1,7 @@
 """A method on a frozen network. If its statistics are sums, every defence applies to it."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import ClassVar
 
 from fedcss.core.payloads import Arrays, Kind, added, per_class_kind
 from fedcss.method.protocol import ServerHalf, Strategy
@@ -23,6 +24,12 @@ class FrozenMethod(Strategy):
     """Sites read each arrival once, and send statistics named `<class key>/<field>`."""
 
     rereads = False
+    sums_overlap: ClassVar[bool] = False
+    """One class's sums hold images of another, so withholding a class changes the others' sums."""
+
+    def counts_first(self, settings: Settings) -> bool:
+        """Whether each round has two secure sums: of counts, and then of what they allow."""
+        return False
 
     def join(self, summaries: Iterable[Arrays]) -> Arrays:
         """One summary from several of the same class. By default, their sum."""

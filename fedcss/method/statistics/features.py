@@ -10,10 +10,12 @@ from torch import Tensor
 from fedcss.core.errors import InputError
 from fedcss.core.payloads import Arrays, prefixed
 from fedcss.core.seeds import derive_seed, digest
+from fedcss.core.version import code_digest
 from fedcss.data.view import View
 from fedcss.learning.backbones import weights_digest
 from fedcss.learning.device import arithmetic, autocast, device, global_seed
 from fedcss.learning.extractors import Extractor
+from fedcss.learning.memory import at_once
 from fedcss.learning.whitening import fit_whitening
 from fedcss.method.pixels import images_of, rows_of
 from fedcss.method.statistics.base import WHITENING
@@ -31,18 +33,20 @@ def features_of(view: View, settings: Settings, kind: type[Extractor] = Extracto
         vectors = view.source.vectors([example.item for example in view.examples])
         return F.normalize(torch.from_numpy(vectors)).to(device())
 
+    batch = at_once(BATCH, settings.data.image_size)
+
     @torch.no_grad()
     @autocast()  # Around all the batches, so that the weights are rounded only once.
     def extract(part: View) -> Tensor:
         extractor, features = extractor_of(settings, kind), []
-        for chunk in part.chunks(BATCH):
+        for chunk in part.chunks(batch):
             images = images_of(chunk) if chunk.corruption else torch.from_numpy(chunk.images())
             # Every batch is full, or an image's rounding would depend on the size of its batch.
-            full = F.pad(images, (0,) * 7 + (BATCH - len(chunk),))
+            full = F.pad(images, (0,) * 7 + (batch - len(chunk),))
             features.append(extractor(full.to(device()))[: len(chunk)].cpu())
         return torch.cat(features).to(kind.stored_as)
 
-    key = kind.__name__, identity(settings), arithmetic()
+    key = kind.__name__, identity(settings), arithmetic(), code_digest(__name__)
     return rows_of(view, "features", key, extract).to(device())
 
 

@@ -1,7 +1,7 @@
 """The halves of a classifier on frozen features, and its predictor."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 import torch
@@ -15,7 +15,7 @@ from fedcss.data.view import View
 from fedcss.learning.backbones import weights_file
 from fedcss.learning.device import arithmetic, device
 from fedcss.learning.extractors import Extractor
-from fedcss.learning.moments import moments, steadied
+from fedcss.learning.moments import moments, steadied, triangle
 from fedcss.learning.network import Applied
 from fedcss.learning.whitening import whiten
 from fedcss.method.classification.base import FeatureClassifier, Head
@@ -23,7 +23,7 @@ from fedcss.method.protocol import Predictor, ServerHalf, SiteHalf, Turn
 from fedcss.method.statistics import units
 from fedcss.method.statistics.base import WHITENING, FrozenMethod
 from fedcss.method.statistics.features import extractor_of, features_of, width_of
-from fedcss.privacy.min_count import without_rare_features
+from fedcss.privacy.min_count import least_support, without_rare_features
 from fedcss.scenario.settings import Settings
 from fedcss.scenario.timeline import Step
 from fedcss.store.arrays import arrays_digest
@@ -35,9 +35,16 @@ H = TypeVar("H", bound=Head)
 
 def releasable_moments(features: Tensor, weights: Tensor, kind: Kind, settings: Settings) -> Arrays:
     """Under differential privacy noise hides rare features, and blanking them would void it."""
-    if not settings.privacy.dp:
-        features = without_rare_features(features, settings.privacy.min_count)
-    return moments(features, weights, kind.fields)
+    if settings.privacy.dp:
+        return moments(features, weights, kind.fields)
+    sums = moments(
+        without_rare_features(features, settings.privacy.min_count), weights, kind.fields
+    )
+    if "products" in sums and not features.all():
+        present = features.ne(0).float()
+        enough = present.T @ present >= least_support(settings.privacy.min_count)
+        sums["products"] *= triangle(enough).cpu()
+    return sums
 
 
 class StatisticsSite(SiteHalf):
@@ -53,11 +60,11 @@ class StatisticsSite(SiteHalf):
             for name, features, weights in self.classes(model)
             if len(features) or kind.additive
         }
-        return Payload(kind.name, flatten(summaries))
+        return Payload(kind.name, flatten(summaries), self._unused_view.group_counts())
 
     def classes(self, model: Arrays) -> Iterator[tuple[str, Tensor, Tensor]]:
         """Each class that arrives, with its images' features and weights. It may have none."""
-        turn, view = self.turn, self._unused_view()
+        turn, view = self.turn, self._unused_view
         whitening, weights = under(WHITENING, model), units.unit_weights(turn, view)
         for name in turn.view.labelled:
             members = [at for at, one in enumerate(view.examples) if name in one.classes]
@@ -67,6 +74,7 @@ class StatisticsSite(SiteHalf):
                 features = torch.empty(0, width_of(view, turn.settings), device=device())
             yield name, whiten(features, whitening), weights[members]
 
+    @cached_property
     def _unused_view(self) -> View:
         """Under differential privacy a unit counts only at its first step, and so costs once."""
         turn, view = self.turn, self.turn.view

@@ -17,8 +17,9 @@ from fedcss.core.seeds import derive_seed
 from fedcss.data.view import Example, View
 from fedcss.learning.device import device
 from fedcss.learning.extractors import PatchExtractor, expand, random_projection
-from fedcss.learning.moments import Linear, moments
-from fedcss.learning.network import INFERENCE_BATCH, Applied
+from fedcss.learning.memory import INFERENCE_BATCH, at_once
+from fedcss.learning.moments import Linear
+from fedcss.learning.network import Applied
 from fedcss.learning.pseudo_labels import top_class
 from fedcss.learning.segmenter import enlarge
 from fedcss.method.pixels import label_maps_of
@@ -27,12 +28,12 @@ from fedcss.method.statistics import units
 from fedcss.method.statistics.base import FrozenMethod
 from fedcss.method.statistics.features import extractor_of, features_of
 from fedcss.method.statistics.halves import solved, spread_out
-from fedcss.privacy.min_count import releasable, withhold_small_classes
+from fedcss.method.statistics.patch_sums import SUMS, FrameCounts, PatchSums
+from fedcss.privacy.min_count import least_support, releasable, withhold_small_classes
 from fedcss.scenario.settings import Settings
 from fedcss.store.arrays import load_arrays, save_arrays
 
 CHUNK = 16
-SUMS = ("counts", "sums", "products")
 
 
 def projection(settings: Settings, features: int, width: int) -> Tensor:
@@ -70,67 +71,55 @@ class PatchSite(SiteHalf):
         return self._summed(fresh, foreign, teacher) if foreign else None
 
     def _summed(self, view: View, names: Sequence[str], teacher: Predictor | None) -> Payload:
-        settings, weights = self.turn.settings, units.unit_weights(self.turn, view)
-        totals = {name: self._nothing() for name in names}
-        groups: dict[str, set[str]] = {name: set() for name in names}
-        for chunk, shares in zip(view.chunks(CHUNK), weights.split(CHUNK), strict=False):
+        """A withheld class's patches are in no sum, not even in the background."""
+        turn, settings = self.turn, self.turn.settings
+        weights, size = units.unit_weights(turn, view), at_once(CHUNK, view.source.image_size)
+        least = 1 if turn.mechanism else least_support(settings.privacy.min_count)
+        sums, counts = PatchSums(self.width, least), FrameCounts(names, bool(turn.mechanism))
+        for chunk, shares in zip(view.chunks(size), weights.split(size), strict=False):
             tokens = features_of(chunk, settings, PatchExtractor)
             features = expand(tokens, projection(settings, tokens.shape[-1], self.width))
-            members = self._members(chunk, names, features.shape[1], teacher)
-            for name, sums in _sums(features, shares, members, bool(self.turn.mechanism)):
-                totals[name] = {field: a.add_(sums[field]) for field, a in totals[name].items()}
-                shown = zip(chunk.examples, members[name].flatten(1).any(1), strict=True)
-                groups[name] |= {example.item.group for example, present in shown if present}
-        arrays = flatten({class_key(name): sums for name, sums in totals.items()})
-        return Payload("moments", arrays, {name: len(some) for name, some in groups.items()})
+            fresh = torch.tensor([self._is_fresh(example) for example in chunk.examples])
+            members = self._members(chunk, features.shape[1], fresh, teacher)
+            members = {name: members[name] for name in names}
+            sums.add(features, shares, members, fresh)
+            counts.add([example.item.group for example in chunk.examples], shares, members)
+        groups = {
+            name: 0 if class_key(name) in turn.withheld else count
+            for name, count in counts.groups().items()
+        }
+        kept = names if turn.mechanism else releasable(groups, settings.privacy.min_count)
+        totals = sums.totals(names, kept)
+        for name, one in totals.items():
+            one["frames"] = counts.frames[name]
+        return Payload("moments", flatten({class_key(c): one for c, one in totals.items()}), groups)
 
-    def _members(
-        self, view: View, names: Sequence[str], side: int, teacher: Predictor | None
-    ) -> Arrays:
-        """The patches of each sum. A withheld class's are in none, not even the background."""
+    def _members(self, view: View, side: int, fresh: Tensor, teacher: Predictor | None) -> Arrays:
+        """For each class, (frames, rows, columns): the patches that belong to it."""
         classes, labels = self.turn.step.classes, label_maps_of(view, self.turn.step.classes)
 
-        def covered(maps: Tensor, name: str) -> Tensor:
-            return F.adaptive_avg_pool2d((maps == classes.index(name)).float(), side) > 0.5
+        def covered(maps: Tensor, value: int) -> Tensor:
+            return F.adaptive_avg_pool2d((maps == value).float(), side) > 0.5
 
         if teacher:
             guesses = torch.cat([top_class(scores).cpu() for scores in teacher.scores(view)])
-            return {name: covered(guesses * (labels == 0), name) for name in names}
-        members = {name: covered(labels, name) for name in view.labelled}
-        usable = F.adaptive_avg_pool2d((labels == IGNORE).float(), side) <= 0.5
-        for name in members.keys() - set(names):
-            usable &= ~members.pop(name)
-        fresh = torch.tensor([self._is_fresh(example) for example in view.examples])
-        return members | ({ALL: usable & fresh[:, None, None]} if ALL in names else {})
+            return {name: covered(guesses * (labels == 0), at) for at, name in enumerate(classes)}
+        members = {name: covered(labels, classes.index(name)) for name in view.labelled}
+        return members | {ALL: ~covered(labels, IGNORE) & fresh[:, None, None]}
 
     def _releasable(self) -> tuple[View, list[str]]:
-        """The frames to sum, and the sums to send. Too few new frames are left out altogether."""
-        view, least = self.turn.view, self.turn.settings.privacy.min_count
-        if self.turn.mechanism:
-            return view, [ALL, *view.labelled]
-        if len({one.item.group for one in view.examples if self._is_fresh(one)}) >= least:
-            return view, [ALL, *releasable(view.group_counts(), least)]
-        view = view.take([at for at, one in enumerate(view.examples) if not self._is_fresh(one)])
-        return view, releasable(view.group_counts(), least)
+        """The frames to sum, and the sums to make. Too few new frames are left out altogether."""
+        turn, view = self.turn, self.turn.view
+        new = {one.item.group for one in view.examples if self._is_fresh(one)}
+        enough = len(new) >= turn.settings.privacy.min_count and class_key(ALL) not in turn.withheld
+        if not (enough or turn.mechanism):
+            view = view.take(
+                [at for at, one in enumerate(view.examples) if not self._is_fresh(one)]
+            )
+        return view, [ALL, *view.labelled]
 
     def _is_fresh(self, example: Example) -> bool:
         return example.item.id not in self.seen
-
-    def _nothing(self) -> Arrays:
-        sums = moments(torch.empty(0, self.width), torch.empty(0), SUMS)
-        return sums | {"frames": sums["counts"].clone()}
-
-
-def _sums(
-    features: Tensor, weights: Tensor, members: Arrays, bounded: bool
-) -> Iterator[tuple[str, Arrays]]:
-    """`frames` counts those behind a sum. If `bounded`, each is shared among its lesions."""
-    patches = (weights / features.shape[1:3].numel())[:, None, None].expand(features.shape[:3])
-    shown = {name: inside.flatten(1).any(1).double() for name, inside in members.items()}
-    lesions = sum((one for name, one in shown.items() if name != ALL), torch.zeros(1)).clamp_min(1)
-    for name, inside in members.items():
-        frames = weights @ (shown[name] / lesions if bounded and name != ALL else shown[name])
-        yield name, moments(features[inside], patches[inside], SUMS) | {"frames": frames[None]}
 
 
 class PatchPredictor(Predictor):
@@ -168,7 +157,9 @@ class PatchPredictor(Predictor):
         return spread_out(enlarge(scores, (side, side)), self.known, len(self.classes))
 
     def scores(self, view: View) -> Iterator[Tensor]:
-        for chunk in view.chunks(INFERENCE_BATCH):
+        for chunk in view.chunks(
+            at_once(INFERENCE_BATCH, view.source.image_size, len(self.classes))
+        ):
             tokens = features_of(chunk, self.settings, PatchExtractor)
             yield self.apply(tokens, view.source.image_size)
 

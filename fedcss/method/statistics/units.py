@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fedcss.data.view import View
 from fedcss.method.protocol import Turn
+from fedcss.store.arrays import DamagedFileError
 from fedcss.store.files import write_json
 
 FILE = "counted-{}.json"
@@ -15,7 +16,16 @@ FILE = "counted-{}.json"
 
 def counted(turn: Turn) -> set[str]:
     """What earlier steps have noted."""
-    return {name for path in turn.kept(FILE) for name in json.loads(path.read_bytes())}
+    names = set()
+    for path in turn.kept(FILE):
+        try:
+            names |= set(json.loads(path.read_bytes()))
+        except (ValueError, TypeError):
+            raise DamagedFileError(
+                f"{path} is damaged, so the site cannot tell which images it has already summed; "
+                "restore the file, or start the run again"
+            ) from None
+    return names
 
 
 def note_counted(turn: Turn, names: list[str]) -> None:

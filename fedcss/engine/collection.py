@@ -1,0 +1,115 @@
+"""How the server collects a round's uploads, one by one or as a secure sum, and records them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedcss.core.labels import ALL, class_key
+from fedcss.core.payloads import Arrays, Kind
+from fedcss.engine import secure
+from fedcss.engine.courier import TOO_FEW_GROUPS, Courier, Upload
+from fedcss.engine.plan import strategy_of
+from fedcss.method.statistics.base import FrozenMethod
+from fedcss.scenario.settings import Settings
+from fedcss.scenario.timeline import Step
+from fedcss.store.arrays import save_arrays
+from fedcss.store.journal import Release
+
+ONLY_ONE_SITE = "only one site"
+
+
+@dataclass(frozen=True)
+class Collector:
+    settings: Settings
+    step: Step
+    courier: Courier
+    protocol: secure.SecureSum
+    asked: Sequence[str]
+    silent: Sequence[str]
+    """Those of the sites that are asked which do not answer."""
+
+    @property
+    def answering(self) -> list[str]:
+        return [site for site in self.asked if site not in self.silent]
+
+    @property
+    def exchanges(self) -> int:
+        """How often in a round the sites are asked to train."""
+        method = self._statistics
+        return 2 if method and method.counts_first(self.settings) else 1
+
+    def collect(self, model_file: Path) -> list[Upload]:
+        """What the server gets to read: each site's upload, or one that stands for their sum."""
+        secure_aggregation, sites = self.settings.privacy.secure_aggregation, self.answering
+        if secure_aggregation and len(sites) < 2:
+            for site in sites:
+                self.courier.absent(site, "alone in a secure sum")
+            return self.courier.ask("train", self.asked, model_file, self.asked)
+        if secure_aggregation or (self.exchanges > 1 and len(sites) > 1):
+            return self._add_up(model_file)
+        uploads = self.courier.ask("train", self.asked, model_file, self.silent)
+        for upload in uploads:
+            self._record(upload.site, upload.kind, 1)
+        return uploads
+
+    def _add_up(self, model_file: Path) -> list[Upload]:
+        courier, kind = self.courier, self._kinds[0].name
+        seats = [courier.seats[site] for site in self.answering]
+        adder, layout = secure.Adder(self.protocol, seats, courier.relay), self._layout(model_file)
+        contributors: dict[str, int] = {}
+        if self.settings.privacy.secure_aggregation:
+            contributors, lone = adder.contributors(layout), set[str]()
+            while more := {part for part, sites in contributors.items() if sites == 1} - lone:
+                lone |= more
+                if self._sums_overlap:
+                    layout = self._layout(model_file, lone)
+                    contributors = adder.contributors(layout)
+            self._record_withheld(lone, ONLY_ONE_SITE)
+            if self._kinds[0].per_class:
+                empty = {part for part, sites in contributors.items() if not sites}
+                self._record_withheld(empty - lone, TOO_FEW_GROUPS)
+        left_out = {part for part, sites in contributors.items() if sites < 2}
+        if not (total := adder.total(kind, layout, left_out)):
+            return []
+        self._record(ALL, kind, min((n for n in contributors.values() if n > 1), default=1))
+        save_arrays(path := courier.spool / "sum.safetensors", total)
+        return [Upload("", kind, path)]
+
+    def _layout(self, model_file: Path, withheld: Collection[str] = ()) -> Arrays:
+        """Have the sites make their uploads and hold them back. Returns the names and shapes."""
+        replies = self.courier.ask(
+            "train", self.asked, model_file, self.silent, masked=True, withheld=withheld
+        )
+        return {name: array for reply in replies for name, array in reply.read().arrays.items()}
+
+    def _record(self, sender: str, kind: str, sites: int) -> None:
+        """The gate lets nothing out that lacks the noise or the count that is recorded here."""
+        privacy, noise, counted = self.settings.privacy, "none", "nothing"
+        if privacy.dp:
+            noise = "site" if privacy.record_dp else "server"
+        if any(one.per_class for one in self._kinds if one.name == kind):
+            counted = "noisy groups" if privacy.dp else "groups"
+        when = self.step.index, self.courier.round
+        release = Release(*when, sender, kind, sites, noise, counted)
+        if release not in self.courier.entry.releases:
+            self.courier.entry.releases.append(release)
+
+    def _record_withheld(self, parts: Collection[str], reason: str) -> None:
+        names = {class_key(name): name for name in (ALL, *self.step.classes)}
+        for name in sorted({names.get(part.removeprefix("classifier."), "") for part in parts}):
+            self.courier.withheld(ALL, name, reason)
+
+    @property
+    def _kinds(self) -> tuple[Kind, ...]:
+        return strategy_of(self.settings).sends(self.settings)
+
+    @property
+    def _statistics(self) -> FrozenMethod | None:
+        strategy = strategy_of(self.settings)
+        return strategy if isinstance(strategy, FrozenMethod) else None
+
+    @property
+    def _sums_overlap(self) -> bool:
+        """Whether the sites must sum again without a withheld class. Noisy sums are made once."""
+        method = self._statistics
+        return bool(method and method.sums_overlap and not self.settings.privacy.dp)
