@@ -115,13 +115,14 @@ def audit_run(
     perceptual: bool = False,
     backend: Backend = "ray",
     progress: bool = True,
+    trust_code: bool = False,
 ) -> dict[str, Any]:
     """Measure what a run leaked, by default to every observer. Returns what audit.json holds."""
     from fedcss.experiment.finished import auditing
 
     if not set(observers) <= {"server", "site", "holder"} or unit not in ("image", "group"):
         raise InputError("the observers are server, site and holder, and the unit image or group")
-    stored = StoredRun.open(_path(run))
+    stored = StoredRun.open(_path(run), trust=trust_code)
     with progress_display(2, quiet=not progress) as show:
         trainer = backend if references else None
         found = auditing.audit_run(stored, observers, unit, trainer, show, perceptual=perceptual)
@@ -145,11 +146,17 @@ def predict(
     return predicting.predict(stored, [_path(one) for one in inputs], _path(out), site)
 
 
-def export(run: str | Path | Result, out: str | Path | None = None, *, onnx: bool = False) -> Path:
+def export(
+    run: str | Path | Result,
+    out: str | Path | None = None,
+    *,
+    onnx: bool = False,
+    trust_code: bool = False,
+) -> Path:
     """Write a bundle that is fit to hand to others; by default, `<run name>-bundle`."""
     from fedcss.experiment.finished import exporting
 
-    stored = StoredRun.open(_path(run))
+    stored = StoredRun.open(_path(run), trust=trust_code)
     return exporting.export(
         stored, _path(out or f"{stored.folder.path.resolve().name}-bundle"), onnx=onnx
     )

@@ -40,6 +40,9 @@ Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
 Backend = Annotated[
     Literal["ray", "serial"], typer.Option(help="serial gives the same result in one process.")
 ]
+TrustCode = Annotated[
+    bool, typer.Option("--trust-code", help="Run the plug-in of a run that you did not make here.")
+]
 
 
 @app.command()
@@ -140,6 +143,7 @@ def audit(
         bool, typer.Option("--perceptual", help="Add SIFID and LPIPS, which download weights.")
     ] = False,
     backend: Backend = "ray",
+    trust_code: TrustCode = False,
 ) -> None:
     """Measure what a run leaked, and add that to its report."""
     with _exit_status():
@@ -148,7 +152,13 @@ def audit(
 
         observers = [observer] if observer else []
         found = api.audit_run(
-            run, observers, unit, references=references, perceptual=perceptual, backend=backend
+            run,
+            observers,
+            unit,
+            references=references,
+            perceptual=perceptual,
+            backend=backend,
+            trust_code=trust_code,
         )
         console.print(*terminal.audit_output(found), sep="\n")
         console.print(
@@ -162,9 +172,7 @@ def predict(
     images: Annotated[list[Path], typer.Argument(metavar="IMAGES...", help="Files or folders.")],
     out: Annotated[Path, typer.Option(help="The folder for the results.")],
     site: Annotated[str | None, typer.Option(help="Whose model, if each site has one.")] = None,
-    trust_code: Annotated[
-        bool, typer.Option("--trust-code", help="Run the strategy file in a bundle.")
-    ] = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Write masks or class probabilities for new images."""
     with _exit_status():
@@ -183,12 +191,14 @@ def export(
         Path | None, typer.Option(help="A new folder; by default <run name>-bundle.")
     ] = None,
     onnx: Annotated[bool, typer.Option("--onnx", help="Add the model as ONNX.")] = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Write a bundle without images, generators or identifiers."""
     with _exit_status():
         from fedcss import api
 
-        console.print(f"Wrote {api.export(run, out, onnx=onnx)}", soft_wrap=True)
+        bundle = api.export(run, out, onnx=onnx, trust_code=trust_code)
+        console.print(f"Wrote {bundle}", soft_wrap=True)
 
 
 @app.command()

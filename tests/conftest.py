@@ -11,6 +11,7 @@ torch.set_num_threads(1)  # The tensors are too small to gain from more.
 def _shared_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEDCSS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         yield
 

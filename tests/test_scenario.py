@@ -138,12 +138,12 @@ def test_two_different_runs_cannot_share_a_name(tmp_path):
 def test_a_shipped_scenario_is_valid(name, path, monkeypatch):
     """Without its data, and for one seed of a sweep."""
     monkeypatch.setenv("FEDCSS_DATA", "/data")
-    document = extended_document(path)
+    document, provenance = extended_document(path)
     assert document["description"]
     document["sweep"] = {
         k: v[:1] if "seed" in k else v for k, v in document.get("sweep", {}).items()
     }
-    for draft in drafts(name, document, path.parent, {}):
+    for draft in drafts(name, document, path.parent, {}, provenance):
         scenario, problems = validate(draft)
         assert (scenario.name.partition("+")[0], problems) == (name, [])
         known, sites = (

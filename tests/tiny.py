@@ -1,6 +1,5 @@
 """Scenarios that run in a second or two, and ways to run them."""
 
-import copy
 import subprocess
 import sys
 
@@ -61,10 +60,19 @@ CLASSIFICATION = {
 
 
 def write(folder, base, **changes):
-    """Save a scenario with some top-level keys replaced."""
-    document = copy.deepcopy(base) | changes
+    """Save a scenario with some top-level keys replaced.
+
+    It extends its base, so that keys which the changes leave without effect are dropped.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / "scenario-under-test.yaml"
+    path, document = folder / "scenario-under-test.yaml", base | changes
+    if changes.keys() & {"strategy", "model", "sites", "data"}:
+        _dump(folder / ".base.yaml", {k: v for k, v in base.items() if k not in changes})
+        document = {"extends": ".base.yaml", "name": base.get("name", path.stem)} | changes
+    return _dump(path, document)
+
+
+def _dump(path, document):
     path.write_text(yaml.safe_dump(document, sort_keys=False, allow_unicode=True), encoding="utf-8")
     return path
 

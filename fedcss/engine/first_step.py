@@ -7,6 +7,7 @@ from pydantic import TypeAdapter
 
 from fedcss.core.payloads import Arrays, by_class, flatten, prefixed, under
 from fedcss.core.seeds import digest
+from fedcss.core.version import code_digest
 from fedcss.engine.loop import Federation
 from fedcss.learning.backbones import weights_digest
 from fedcss.learning.device import arithmetic
@@ -61,6 +62,7 @@ def _key(federation: Federation) -> str:
         sites.append((name, federation.seats[name], view.label_digests(step.classes), labelled))
     return digest(
         federation.strategy.first_step(),
+        code_digest("fedcss.engine", "fedcss.method", "fedcss.learning", *_own_modules(federation)),
         scenario.model_dump(include={"seed", "model", "aggregation", "participation", "privacy"}),
         scenario.training.at(0),
         scenario.data.image_size,
@@ -71,3 +73,9 @@ def _key(federation: Federation) -> str:
         arithmetic(),
         federation.transport.place,
     )
+
+
+def _own_modules(federation: Federation) -> list[str]:
+    """Name the module of the strategy's loss at step 0. Strategies that inherit it share a key."""
+    loss = getattr(federation.strategy, "first_objective", None)
+    return [loss.__module__] if loss else []

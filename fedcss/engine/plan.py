@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from fedcss.core.payloads import WEIGHTS
-from fedcss.core.seeds import digest, file_digest
+from fedcss.core.seeds import digest
 from fedcss.data.partition import Holdings
 from fedcss.data.source import Item, Source, combine, readable_digest, source_of
 from fedcss.data.view import Example, View, training_view
@@ -63,6 +63,8 @@ class Plan:
     """What a user should know about how the data were read."""
     grouped: bool | None = None
     """Whether the data say which images are of one patient. A real server does not know."""
+    catalogue: tuple[Item, ...] = ()
+    """Every image of the data, before it is split and shared out."""
 
     @cached_property
     def source(self) -> Source:
@@ -92,16 +94,22 @@ class Plan:
                 withheld += [Withheld(step.index, site, name) for name in small]
         return withheld
 
+    @property
+    def weights_digests(self) -> list[str]:
+        """Hash the backbone's file and the whitening's, where the scenario names them."""
+        model = self.scenario.model
+        named = (model.file, model.whitening and model.whitening.file)
+        return [readable_digest(str(path)) for path in named if path]
+
     @cached_property
     def data_digest(self) -> str:
-        """Covers every held image, its labels and its place, and the files that are named."""
-        source, model = self.source, self.scenario.model
-        named = [model.whitening and model.whitening.file, self.scenario.strategy.file]
-        extras = [readable_digest(str(path)) for path in named if path] + self.public_view.digests()
+        """Hash every held image with its labels, place and arrivals, and the files of weights."""
+        content = self.source.content_digest
         held = [
-            (site, part, item.id, item.group, item.classes, source.content_digest(item))
+            (site, part, item.id, item.group, item.classes, item.masked, content(item))
             for site, holdings in self.holdings.items()
             for part, items in holdings.items.items()
             for item in items
         ]
-        return digest(held, model.file and file_digest(model.file), *extras)
+        arrivals = [one.items for held in self.holdings.values() for one in held.deliveries]
+        return digest(held, arrivals, self.public_view.digests(), self.weights_digests)

@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from fedcss.core.errors import RunError
@@ -15,33 +16,43 @@ from fedcss.engine.plan import Plan, strategy_of
 from fedcss.engine.secure import SecureSum
 from fedcss.engine.site import own_arrays
 from fedcss.learning.device import within
-from fedcss.store.arrays import load_arrays, save_arrays
-from fedcss.store.files import write_text
-from fedcss.store.run_folder import RunFolder
+from fedcss.store.arrays import DamagedFileError, load_arrays, save_arrays
+from fedcss.store.run_folder import FORMAT, RunFolder
+
+SITE_STATE = ("shelf", "own", "previous", "scratch")
+"""The folders of a site that a run fills. Its ledger and its noise key lie outside them."""
 
 
-def begin_run(plan: Plan, folder: RunFolder) -> dict[str, Any]:
+def begin_run(plan: Plan, folder: RunFolder, identity: dict[str, str]) -> dict[str, Any]:
     """Claim a folder for a plan, and return its summary so far.
 
-    A real server cannot know what is withheld, and under differential privacy nobody may.
+    A real server cannot know what is withheld, and under differential privacy nobody may. A folder
+    of an earlier format keeps that format, and the digests that it is recognised by.
     """
     scenario = plan.scenario
     withheld = [{"step": s, "site": at, "class": c} for s, at, c in plan.withheld()]
+    earlier = folder.read_summary() or {"format": FORMAT}
+    if earlier["format"] < FORMAT:
+        identity = folder.identity()
+    if scenario.privacy.dp:
+        folder.hide_identity(identity)
+        identity = {}
     with within(scenario.resources):
         summary = {
+            "format": earlier["format"],
             "status": "incomplete",
             "name": scenario.name,
             "task": scenario.task,
-            "strategy": scenario.strategy.name,
+            "strategy": Path(scenario.strategy.name).name,
+            "pooled": strategy_of(scenario).pooled,
             "classes": plan.steps[-1].classes,
             "withheld": withheld if plan.holdings and not scenario.privacy.dp else None,
             "sites": list(plan.sites),
             "grouped": plan.grouped,
-            "data_digest": plan.data_digest,
+            **identity,
             **results.environment(),
         }
     folder.write_summary(summary)
-    write_text(folder.scenario, scenario.to_yaml(), private=False)
     results.write_arrivals(plan, folder)
     return summary
 
@@ -63,6 +74,9 @@ def finish_run(
     def show(activity: str) -> None:
         notify(Progress(name, len(journal.entries), len(federation.stages), activity))
 
+    if damage := _damage_at_sites(folder):
+        note(f"{damage}; only the whole run can make it again, so it starts anew")
+        _remove(folder, "journal", *(f"sites/*/{kept}" for kept in SITE_STATE))
     federation = Federation(plan, folder, transport, secure_sum, show)
     journal = federation.journal
     for damage in journal.damage:
@@ -89,12 +103,24 @@ def finish_run(
         with suppress(RunError):
             results.write_tables(plan, folder, [*journal.entries, federation.entry])
         raise
-    for spent in (
-        journal.folder,
-        *folder.private.glob("sites/*/previous"),
-        *folder.private.glob("sites/*/own"),
-    ):
-        shutil.rmtree(spent)
+    _remove(folder, "journal", "sites/*/previous", "sites/*/own")
+
+
+def _damage_at_sites(folder: RunFolder) -> str | None:
+    """Check what sites have kept of earlier rounds, such as their replay."""
+    try:
+        for kept in ("shelf", "own"):
+            for path in folder.private.glob(f"sites/*/{kept}/**/*.safetensors"):
+                load_arrays(path)
+    except DamagedFileError as error:
+        return str(error)
+    return None
+
+
+def _remove(folder: RunFolder, *patterns: str) -> None:
+    for pattern in patterns:
+        for path in list(folder.private.glob(pattern)):
+            shutil.rmtree(path)
 
 
 def _write_models(plan: Plan, folder: RunFolder, model: Arrays) -> None:

@@ -80,6 +80,10 @@ class Options(BaseModel):
             ) from None
 
 
+LoadStrategy = Callable[[Path, str | None], type[Options]]
+"""Given a Python file and the task, it returns the class of the strategy in that file."""
+
+
 @dataclass(frozen=True)
 class Context:
     """What validation needs to know beyond the document itself."""
@@ -90,8 +94,18 @@ class Context:
     """Where the document's relative paths start."""
     typed: frozenset[str] = frozenset()
     """Values given outside the document. As paths, they start at the working folder."""
-    load: Callable[[Path, str | None], type[Options]] | None = None
-    """Given a Python file and the task: the strategy in it. Without this, no file is run."""
+    load: LoadStrategy | None = None
+    """Without this, no Python file is run."""
+
+    def locate(self, value: str | Path) -> Path:
+        """Expand `${VARIABLE}` and `~` in a path, and make it absolute."""
+        for variable in re.findall(r"\$\{(\w+)\}", str(value)):
+            if variable not in os.environ:
+                raise ValueError(f"the environment variable {variable} is not set")
+        path = Path(os.path.expandvars(value)).expanduser()
+        if str(value) not in self.typed:
+            path = self.folder / path
+        return path.absolute().parent.resolve() / path.name
 
 
 def chosen(family: str, key: str, default: str | None = None, **by_task: str) -> BeforeValidator:
@@ -122,16 +136,11 @@ def chosen(family: str, key: str, default: str | None = None, **by_task: str) ->
 
 
 def resolve_path(value: Any, info: ValidationInfo) -> Path:
-    """Expand `${VARIABLE}` and `~`, and make the path absolute."""
+    """Validate a path. Outside a scenario file, a relative one starts at the working folder."""
     if not isinstance(value, str | Path):
         raise ValueError("expected a path")
-    for variable in re.findall(r"\$\{(\w+)\}", str(value)):
-        if variable not in os.environ:
-            raise ValueError(f"the environment variable {variable} is not set")
-    path = Path(os.path.expandvars(value)).expanduser()
-    if isinstance(info.context, Context) and str(value) not in info.context.typed:
-        path = info.context.folder / path
-    return path.absolute().parent.resolve() / path.name
+    context = info.context if isinstance(info.context, Context) else Context(lambda *_: {})
+    return context.locate(value)
 
 
 def as_list(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """A whole scenario: the settings, and the sites with what arrives at them."""
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
@@ -13,15 +14,12 @@ from pydantic import (
     TypeAdapter,
     ValidationInfo,
     WrapValidator,
-    field_serializer,
+    model_serializer,
 )
 from pydantic import ValidatorFunctionWrapHandler as Handler
 
 from fedcss.scenario.options import Fraction, Name, Names, Options
 from fedcss.scenario.settings import AnyData, Data, Settings
-
-COMMON_KEYS = ("image_size", "split")
-"""The keys of `data` that are the same at every site."""
 
 
 class Arrival(Options):
@@ -46,7 +44,10 @@ class Site(Options):
     """One hospital."""
 
     data: AnyData | None = None
-    """Data of its own. Unless it names another format, it has the scenario's keys too."""
+    """Data of its own. Unless it names another format, it has the scenario's keys too.
+
+    Its `split` changes the scenario's split for this site alone.
+    """
     select: dict[str, Names] = Field(default_factory=dict)
     """The site holds the images whose columns all have one of these values."""
     share: Annotated[Fraction | dict[Name, Fraction] | None, WrapValidator(_one_complaint)] = None
@@ -56,10 +57,6 @@ class Site(Options):
     """Its first step in the federation. By default, that of its first arrival."""
     leaves: PositiveInt | None = None
     """The first step that it misses."""
-
-    @field_serializer("data", mode="wrap")
-    def _without_common_keys(self, data: Any, dump: Callable[[Any], Any]) -> Any:
-        return data and {key: value for key, value in dump(data).items() if key not in COMMON_KEYS}
 
     def present(self, step: int) -> bool:
         first = min(a.step for a in self.arrivals) if self.joins is None else self.joins
@@ -107,6 +104,18 @@ class Scenario(Settings):
         sites = {} if isinstance(self.sites, Population) else self.sites
         return {name: site.data for name, site in sites.items() if site.data}
 
+    @model_serializer(mode="wrap")
+    def _without_inherited_keys(self, dump: Callable[[Any], Any]) -> Any:
+        """Leave out the size and split that a site has from the scenario, so overrides reach it."""
+        document = dump(self)
+        for name, data in self.own_data.items() if "sites" in document else ():
+            keys = document["sites"][name]["data"]
+            keys.pop("image_size", None)
+            own = {key for key, value in data.split if value != getattr(self.data.split, key)}
+            if split := {key: value for key, value in keys.pop("split", {}).items() if key in own}:
+                keys["split"] = split
+        return document
+
     def to_yaml(self) -> str:
         """Every key with its value, defaults included."""
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
@@ -117,18 +126,30 @@ def with_site_data_completed(document: dict[str, Any]) -> dict[str, Any]:
     sites, shared = document.get("sites"), document.get("data") or {}
     if not (isinstance(sites, dict) and isinstance(shared, dict)):
         return document
-    own = {}
-    for name, site in sites.items():
-        if isinstance(site, dict) and isinstance(data := site.get("data"), dict):
-            alike = data.get("format", shared.get("format")) == shared.get("format")
-            shared = {key: data[key] for key in COMMON_KEYS if key in data} | shared
-            own[name] = {key: shared[key] for key in shared if alike} | data
-    common = {key: shared[key] for key in COMMON_KEYS if key in shared}
+    own = {
+        name: _completed(site["data"], shared)
+        for name, site in sites.items()
+        if isinstance(site, dict) and isinstance(site.get("data"), dict)
+    }
+    if not own:
+        return document
+    everywhere, first = len(own) == len(sites), next(iter(own.values()))
+    if everywhere and shared.get("format") in (None, first.get("format")):
+        shared = {key: value for key, value in first.items() if key != "split"} | shared
+    default = Data.model_fields["image_size"].default
     for name, data in own.items():
-        if differing := [key for key in common if data.get(key, common[key]) != common[key]]:
-            raise ValueError(f"sites.{name}.data.{differing[0]}: must be the same at every site")
-    if own and len(own) == len(sites):
-        first = next(iter(own.values()))
-        shared = first | shared if shared.get("format") in (None, first.get("format")) else shared
-    completed = {name: sites[name] | {"data": data | common} for name, data in own.items()}
-    return document | {"data": shared, "sites": sites | completed} if own else document
+        if str(data.get("image_size", default)) != str(shared.get("image_size", default)):
+            cause = "must be the same at every site, so give it as data.image_size"
+            raise ValueError(f"sites.{name}.data.image_size: {cause}")
+    completed = {name: sites[name] | {"data": data} for name, data in own.items()}
+    return document | {"data": shared, "sites": sites | completed}
+
+
+def _completed(own: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
+    """A site of another format takes only the scenario's size and split."""
+    alike = own.get("format", shared.get("format")) == shared.get("format")
+    inherited = {key: shared[key] for key in shared if alike or key in ("image_size", "split")}
+    splits = inherited.get("split"), own.get("split")
+    if isinstance(splits[0], dict) and isinstance(splits[1], dict):
+        own = own | {"split": splits[0] | splits[1]}
+    return copy.deepcopy(inherited) | own

@@ -12,7 +12,7 @@ from fedcss.core.seeds import digest
 from fedcss.store.files import PARTIAL, file_name, private_folder, write_json
 
 FORMAT = 2
-IDENTITY = ("data_digest", "series_digest", "code_digest")
+IDENTITY = ("data_digest", "series_digest", "test_digest", "code_digest")
 """The digests that tell a run from any other with the same scenario."""
 SUM = "sum"
 """In the record, the sender of what secure aggregation gives the server."""
@@ -61,6 +61,10 @@ class RunFolder:
         """What the audit reads: `model` as it was after a step, or an upload, `<seat>-<round>`."""
         return self.private / "record" / f"{step}-{name}.safetensors"
 
+    def holds_scenario(self, path: Path) -> bool:
+        """Say whether a file is the resolved scenario of a run or a bundle in this folder."""
+        return path == self.scenario and (self.path / "summary.json").is_file()
+
     def read_summary(self) -> dict[str, Any] | None:
         """None if no run has begun here."""
         path = self.path / "summary.json"
@@ -82,8 +86,9 @@ class RunFolder:
         """Read the run's digests, as far as it has them.
 
         `data_digest` covers the images and labels that each site held, and the weights. Runs that
-        differ only in their seeds share a `series_digest`. `code_digest` covers a plug-in. Under
-        differential privacy they are in `private/`, since they would tell two data sets apart.
+        differ only in their seeds share a `series_digest`. `test_digest` covers the test images
+        alone, and `code_digest` a plug-in. Under differential privacy they are all in `private/`,
+        since they would tell two data sets apart.
         """
         found = self.read_summary() or {}
         with suppress(OSError, ValueError):

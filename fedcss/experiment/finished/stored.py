@@ -7,11 +7,14 @@ from typing import Any
 
 from fedcss.core.errors import InputError
 from fedcss.engine.plan import Plan, strategy_of
-from fedcss.experiment.planning.plans import plan_runs
-from fedcss.experiment.running.folders import stored_scenario
+from fedcss.experiment.planning.plans import Planner
+from fedcss.experiment.planning.plugin_code import PluginCode
+from fedcss.experiment.planning.plugins import code_of, from_code
+from fedcss.experiment.running.folders import stored_scenario, with_the_same_data
+from fedcss.experiment.running.format_one import from_briefs
+from fedcss.experiment.running.trust import is_trusted
 from fedcss.method.protocol import Predictor
-from fedcss.scenario.document import read_document
-from fedcss.scenario.options import unknown
+from fedcss.scenario.options import Options, unknown
 from fedcss.scenario.schema import Scenario
 from fedcss.store.run_folder import RunFolder
 
@@ -33,23 +36,50 @@ class StoredRun:
 
     @cached_property
     def scenario(self) -> Scenario:
-        if scenario := stored_scenario(self.folder, trust=self.trust):
-            return scenario
-        name = read_document(self.folder.scenario).get("strategy", {}).get("name", "")
-        if name.endswith(".py") and not self.trust:
+        """The run's scenario. Reading it runs its plug-in, if that is trusted."""
+        if not (scenario := stored_scenario(self.folder, self._load_plug_in)):
+            cause = "not valid here; `fedcss check` on it says why"
+            raise InputError(f"{self.folder.scenario}: {cause}")
+        code, ran = code_of(scenario.strategy), self.folder.identity().get("code_digest")
+        if code and ran and code.digest != ran and not scenario.strategy.file:
             raise InputError(
-                f"{self.folder.path}: this would run {name}; read it, and pass --trust-code"
+                f"{self.folder.path}: the installed plug-in {scenario.strategy.name} has changed "
+                f"since this run; install the version that is kept in {self.folder.code}"
             )
-        raise InputError(f"{self.folder.scenario}: not valid here; `fedcss check` on it says why")
+        return scenario
+
+    def _load_plug_in(self, path: Path, task: str | None) -> type[Options]:
+        code = PluginCode.read(path)
+        if not (self.trust or is_trusted(self.folder, code)):
+            files = ", ".join(code.sources)
+            raise InputError(
+                f"{self.folder.path}: this would run {files} in {path.parent}; "
+                "read the code, and pass --trust-code"
+            )
+        return from_code(code, task)
+
+    def write_code(self, bundle: RunFolder) -> str:
+        """Copy the run's plug-in file into a bundle, and return the bundle's `strategy.name`."""
+        strategy = self.scenario.strategy
+        if not (strategy.file and (code := code_of(strategy))):
+            return strategy.name
+        code.write(bundle.code)
+        return f"{bundle.code.name}/{code.main}"
 
     def plan(self) -> Plan:
-        """With the very images that it ran on."""
+        """Plan the run again, with the very images that it ran on."""
         if not self.folder.private.is_dir():
             raise InputError(
                 f"{self.folder.path}: has no private/, which this needs; use the original run"
             )
-        (plan,) = plan_runs([self.scenario], {}, where="cluster")
-        if plan.data_digest != self.summary["data_digest"]:
+        scenario = self.scenario
+        try:
+            today = Planner("cluster").plan_of(scenario, str(self.folder.scenario))
+        except InputError:
+            if self.summary["format"] == 1 and (plan := from_briefs(scenario, self.folder)):
+                return plan
+            raise
+        if not (plan := with_the_same_data(today, self.folder)):
             raise InputError(f"{self.folder.path}: the data or weights have changed since it ran")
         return plan
 

@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from fedcss.core.errors import InputError
 from fedcss.core.seeds import digest
 from fedcss.experiment.planning.lookup import choices, context, shipped_scenarios
+from fedcss.experiment.planning.plugins import from_file
+from fedcss.experiment.planning.provenance import Provenance, leaves
 from fedcss.scenario.document import (
     MOST_LEVELS,
     Document,
@@ -17,17 +20,19 @@ from fedcss.scenario.document import (
     sweep_points,
     with_values,
 )
-from fedcss.scenario.options import Context, unknown
+from fedcss.scenario.options import Context, Options, unknown
 from fedcss.scenario.schema import with_site_data_completed
+from fedcss.store.run_folder import RunFolder
 
 LONGEST_NAME = 160
 """In bytes."""
 PICKED = (
     ("strategy.replay", "generator", "generator", "singan"),
     ("strategy", "name", "strategy", "finetune"),
-    ("aggregation", "name", "aggregator", "fedavg"),
+    ("aggregation", "name", "aggregator", "class_aware"),
 )
-"""Each group of keys in which one picks a method: that key, the family, its plainest member."""
+"""Each group of keys in which one picks a method: that key, the family, and the member whose keys
+the group may hold if it names none."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,7 @@ class Draft:
     """How messages refer to it."""
     document: Document
     context: Context
+    provenance: Provenance = field(default_factory=Provenance)
 
 
 def scenario_files(reference: str | Path) -> dict[str, Path]:
@@ -55,11 +61,15 @@ def scenario_files(reference: str | Path) -> dict[str, Path]:
     return visible
 
 
-def extended_document(path: Path, descendants: tuple[Path, ...] = ()) -> Document:
-    """A file's keys, set like overrides on those of the scenario that it `extends`."""
+def extended_document(
+    path: Path, descendants: tuple[Path, ...] = ()
+) -> tuple[Document, Provenance]:
+    """Read a file's keys, and set them like overrides on those of the scenario that it extends."""
     document = {"name": path.stem, **read_document(path)}
     if (name := document.pop("extends", None)) is None:
-        return document
+        # fedcss itself wrote a run's scenario.yaml, so no key in it is the user's choice.
+        stored = RunFolder(path.parent).holds_scenario(path)
+        return document, Provenance() if stored else Provenance().then(document)
     beside, shipped = path.parent / str(name), shipped_scenarios()
     parent = beside if beside.is_file() and beside.parent == path.parent else shipped.get(str(name))
     try:
@@ -67,26 +77,35 @@ def extended_document(path: Path, descendants: tuple[Path, ...] = ()) -> Documen
             raise ValueError(f"no file in this folder, and an {unknown('scenario', name, shipped)}")
         if parent in descendants or len(descendants) > MOST_LEVELS:
             raise ValueError("the scenarios extend each other in a circle, or too deeply")
-        inherited = extended_document(parent, (*descendants, path)) | {"description": ""}
-        return with_values(_without_foreign_options(inherited, document), document)
+        inherited, provenance = extended_document(parent, (*descendants, path))
+        kept = _without_foreign_options(inherited, document, context(path.parent))
+        return with_values(kept | {"description": ""}, document), provenance.then(document)
     except ValueError as error:
         raise InputError(f"{path}: extends: {error}") from None
 
 
 def drafts(
-    origin: str, document: Document, folder: Path, overrides: Mapping[str, Any]
+    origin: str,
+    document: Document,
+    folder: Path,
+    overrides: Mapping[str, Any],
+    provenance: Provenance | None = None,
 ) -> Iterator[Draft]:
     """Apply the overrides to a document, and expand its sweep."""
     try:
         sweep, plain = _sweep_and_rest(document.pop("sweep", None), overrides)
-        surroundings = context(folder, frozenset(_texts(overrides)))
-        for point in sweep_points(sweep):
+        surroundings, points = context(folder, frozenset(_texts(overrides))), sweep_points(sweep)
+        swept = frozenset(key for point in points for key in leaves(point.changes))
+        provenance = replace(provenance or Provenance(), swept=swept).then(plain)
+        for point in points:
             changes = point.changes | plain
-            changed = with_values(_without_foreign_options(document, changes), changes)
+            kept = _without_foreign_options(document, changes, surroundings)
+            changed = with_values(kept, changes)
             if isinstance(changed["name"], str):
                 labels = point.labels | ({} if "name" in plain else plain)
                 changed["name"] = _run_name(changed["name"], labels)
-            yield Draft(origin, with_site_data_completed(changed), surroundings)
+            completed = with_site_data_completed(changed)
+            yield Draft(origin, completed, surroundings, provenance.then(point.changes))
     except ValueError as error:
         raise InputError(f"{origin}: {error}") from None
 
@@ -126,21 +145,30 @@ def _run_name(name: str, changes: Mapping[str, Any]) -> str:
     return f"{start}-{digest(series)[:8]}{seeds}"
 
 
-def _without_foreign_options(document: Document, changes: Mapping[str, Any]) -> Document:
+def _without_foreign_options(
+    document: Document, changes: Mapping[str, Any], surroundings: Context
+) -> Document:
     """When another method is picked, drop the file's keys that only its own method has."""
-    task = str(changes.get("task", document.get("task")))
-    for group, key, family, plainest in PICKED:
+    tasks = str(document.get("task")), str(changes.get("task", document.get("task")))
+    for group, key, family, default in PICKED:
         keys: Any = document
         for part in group.split("."):
             keys = isinstance(keys, dict) and keys.get(part)
         if f"{group}.{key}" in changes and isinstance(keys, dict):
-            members = choices(family, task)
-            old = members.get(str(keys.get(key, plainest)))
-            new = members.get(str(changes[f"{group}.{key}"])) or members.get(plainest)
+            old = _member(family, keys.get(key, default), tasks[0], surroundings)
+            new = _member(family, changes[f"{group}.{key}"], tasks[1], surroundings)
             foreign = old.model_fields.keys() - new.model_fields.keys() if old and new else set()
             kept = {name: value for name, value in keys.items() if name not in foreign}
             document = with_values(document, {group: kept})
     return document
+
+
+def _member(family: str, name: object, task: str, surroundings: Context) -> type[Options] | None:
+    """Look up a method's class. If there is none, validation will say why."""
+    if family == "strategy" and str(name).endswith(".py"):
+        with suppress(ValueError):
+            return from_file(surroundings.locate(str(name)), task)
+    return choices(family, task).get(str(name))
 
 
 def _texts(value: Any) -> Iterator[str]:

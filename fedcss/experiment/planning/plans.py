@@ -57,7 +57,8 @@ def _drafts(
     for reference in references:
         try:
             if isinstance(reference, Scenario):
-                yield from drafts(reference.name, reference.model_dump(), Path(), overrides)
+                document = reference.model_dump()
+                yield from drafts(reference.name, document, Path(), overrides)
                 continue
             files = scenario_files(reference)
         except InputError as error:
@@ -65,7 +66,8 @@ def _drafts(
             continue
         for origin, path in files.items():
             try:
-                yield from drafts(origin, extended_document(path), path.parent, overrides)
+                document, provenance = extended_document(path)
+                yield from drafts(origin, document, path.parent, overrides, provenance)
             except InputError as error:
                 problems += error.problems
 
@@ -77,14 +79,20 @@ class Planner:
 
     def plan(self, draft: Draft) -> Plan:
         scenario, problems = validate(draft)
-        plan = None
+        return self.plan_of(scenario, draft.origin, problems)
+
+    def plan_of(
+        self, scenario: Scenario | None, origin: str, known: Sequence[Problem] = ()
+    ) -> Plan:
+        """Plan a validated scenario, or raise an InputError with its `known` and new problems."""
+        plan, problems = None, list(known)
         if scenario:
             later: list[Problem] = []
             plan = self._plan(scenario, later)
             # What was left out to get this far must not be reported again as missing.
-            problems += [p for p in later if not any(_under(at, p[0]) for at, _ in problems)]
+            problems += [p for p in later if not any(_under(at, p[0]) for at, _ in known)]
         if problems or not plan:
-            raise InputError(*(_describe(draft.origin, *problem) for problem in problems))
+            raise InputError(*(_describe(origin, *problem) for problem in problems))
         return plan
 
     def _plan(self, scenario: Scenario, problems: list[Problem]) -> Plan | None:
@@ -116,6 +124,7 @@ class Planner:
             public=allotted.public,
             remarks=remarks,
             grouped=allotted.grouped,
+            catalogue=allotted.catalogue,
         )
         problems += _emptiness(plan)
         return plan

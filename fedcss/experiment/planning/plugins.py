@@ -1,22 +1,21 @@
 """Strategies from outside fedcss: a package's entry points, or one file of a user's own."""
 
 import copyreg
-import importlib.util
 import inspect
-import sys
 from collections.abc import Iterator
-from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from fedcss.core.errors import InputError
-from fedcss.core.seeds import digest
-from fedcss.data.source import readable_digest
+from fedcss.experiment.planning.plugin_code import PluginCode
 from fedcss.method.protocol import Strategy
+from fedcss.scenario.options import Options
 
 GROUP = "fedcss.strategies"
+
+_CODE: dict[type, PluginCode] = {}
 
 
 def defined_in(module: ModuleType) -> list[type[Strategy]]:
@@ -49,29 +48,44 @@ def installed() -> Iterator[tuple[str, type[Strategy]]]:
 def from_file(path: Path, task: str | None) -> type[Strategy]:
     """Run a Python file, and return its one strategy for the task."""
     try:
-        found = [one for one in _run(path, readable_digest(str(path))) if task in (None, one.task)]
+        code = PluginCode.read(path)
+        _run(code)
+        # Running the file may have added the folder of its modules to the search path.
+        return from_code(PluginCode.read(path), task)
     except InputError as error:
         raise ValueError(str(error)) from None
+
+
+def from_code(code: PluginCode, task: str | None) -> type[Strategy]:
+    """Run a plug-in that has been read, and return its one strategy for the task."""
+    found = [one for one in defined_in(_run(code)) if task in (None, one.task)]
     if len(found) != 1:
-        raise ValueError(f"{path}: defines {len(found)} complete strategies for {task}, not one")
-    return found[0]
+        raise InputError(
+            f"{code.file}: defines {len(found)} complete strategies for {task}, not one"
+        )
+    (strategy,) = found
+    _CODE[strategy] = code
+    # Another process cannot import the class by name, so it is sent the code.
+    copyreg.pickle(strategy, lambda one: (_revive, (code, one.task, one.__getstate__())))
+    return strategy
 
 
-@cache
-def _run(path: Path, content: str) -> list[type[Strategy]]:
-    spec = importlib.util.spec_from_file_location(f"fedcss_plugin_{digest(path, content)}", path)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+def code_of(strategy: Options) -> PluginCode | None:
+    """Return the code of a strategy that is not part of fedcss."""
+    kind = type(strategy)
+    if kind not in _CODE and not kind.__module__.startswith("fedcss."):
+        _CODE[kind] = PluginCode.read(Path(inspect.getfile(kind)), kind.__module__)
+    return _CODE.get(kind)
+
+
+def _run(code: PluginCode) -> ModuleType:
     try:
-        spec.loader.exec_module(module)
+        return code.run()
     except Exception as error:
-        raise InputError(f"{path}: {type(error).__name__}: {error}") from None
-    for strategy in defined_in(module):  # Another process cannot import it by name.
-        copyreg.pickle(strategy, lambda one: (_revive, (path, one.task, one.__getstate__())))
-    return defined_in(module)
+        raise InputError(f"{code.file}: {type(error).__name__}: {error}") from None
 
 
-def _revive(path: Path, task: str, state: dict[str, Any]) -> Strategy:
-    strategy = from_file(path, task).model_construct(name="")
+def _revive(code: PluginCode, task: str, state: dict[str, Any]) -> Strategy:
+    strategy = from_code(code, task).model_construct(name="")
     strategy.__setstate__(state)
     return strategy

@@ -7,21 +7,40 @@ from pydantic import ValidationError
 
 from fedcss.core.labels import Task
 from fedcss.experiment.planning.drafts import Draft
-from fedcss.scenario.options import Location, Problem, problems_of
+from fedcss.experiment.planning.idle_keys import idle_keys
+from fedcss.experiment.planning.provenance import is_within
+from fedcss.scenario.document import Document
+from fedcss.scenario.options import Context, Location, Problem, problems_of
 from fedcss.scenario.schema import Scenario
 
 
 def validate(draft: Draft) -> tuple[Scenario | None, list[Problem]]:
-    """The problems of a document's keys, and the scenario that remains without those keys.
+    """Return the scenario that remains of a document without its faulty keys, and their problems.
 
-    What remains goes on to the later checks, so that a user hears of every problem at once.
-    Any strategy will do for those.
+    What remains goes on to the later checks, so that a user hears of every problem at once. A key
+    that changes nothing is set back to its default, and is a problem unless it was left over.
     """
     document = copy.deepcopy(draft.document)
+    scenario, problems = _salvage(document, draft.context)
+    if problems or not scenario or not (idle := idle_keys(scenario)):
+        return scenario, problems
+    refused: list[Problem] = []
+    for key, (_, reason, deciders) in idle.items():
+        where = tuple(key.split("."))
+        if not any(is_within(key, other) for other in idle.keys() - {key}):
+            _leave_out(document, where)
+        if not draft.provenance.is_left_over(key, deciders):
+            refused.append((where, f"changes nothing, as {reason}; remove it"))
+    scenario, problems = _salvage(document, draft.context)
+    return scenario, refused + problems
+
+
+def _salvage(document: Document, context: Context) -> tuple[Scenario | None, list[Problem]]:
+    """Delete faulty keys until the rest is valid. Any strategy will do for the later checks."""
     first: list[Problem] = []
     while True:
         try:
-            return Scenario.model_validate(document, context=draft.context), first
+            return Scenario.model_validate(document, context=context), first
         except ValidationError as error:
             problems = problems_of(error)
         first = first or problems

@@ -11,8 +11,10 @@ from fedcss.core.errors import InputError
 from fedcss.engine.events import Event, Note, Notify, Outcome, Progress
 from fedcss.engine.messages import WorkerLostError
 from fedcss.engine.plan import Plan
+from fedcss.experiment.planning.plugins import code_of
 from fedcss.experiment.running.folders import Job, make_job
 from fedcss.experiment.running.on_ray import RayBatch
+from fedcss.experiment.running.trust import vouch_for
 from fedcss.runtime.isolation import ProcessDiedError, isolated
 from fedcss.runtime.offline import offline_environment
 from fedcss.runtime.serial import SerialTransport
@@ -29,8 +31,7 @@ def run_batch(
     """Every folder is checked before any run starts. One failed run does not stop the others."""
     if backend not in ("ray", "serial") or (address and backend != "ray"):
         raise InputError("the backend is ray or serial, and only ray takes an address")
-    jobs = [make_job(plan, out, local=not address) for plan in plans]
-    pending = _pending(jobs)
+    jobs = _jobs(plans, out, local=not address)
     try:
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -44,11 +45,15 @@ def run_batch(
 
     alike = defaultdict(list)
     for job in jobs:
-        if job.name in pending:
+        for text in job.notes:
+            record(Note(job.name, text))
+        if not job.complete:
             alike[job.plan.scenario.resources].append(job)
-        else:
-            record(Note(job.name, "already complete"))
-            record(Outcome(job.name))
+            continue
+        if code := code_of(job.plan.scenario.strategy):
+            vouch_for(job.folder, code)
+        record(Note(job.name, "already complete"))
+        record(Outcome(job.name))
     for group in alike.values():
         if backend == "ray":
             _run_on_ray(group, address, record)
@@ -57,17 +62,16 @@ def run_batch(
     return [(job, outcomes[job.name]) for job in jobs]
 
 
-def _pending(jobs: Sequence[Job]) -> set[str]:
-    pending, problems = set(), list[str]()
-    for job in jobs:
+def _jobs(plans: Sequence[Plan], out: Path, *, local: bool) -> list[Job]:
+    jobs, problems = [], list[str]()
+    for plan in plans:
         try:
-            if not job.is_complete():
-                pending.add(job.name)
+            jobs.append(make_job(plan, out, local=local))
         except InputError as error:
             problems += error.problems
     if problems:
         raise InputError(*problems)
-    return pending
+    return jobs
 
 
 def _run_serially(jobs: Sequence[Job], notify: Notify) -> None:

@@ -9,11 +9,15 @@ from fedcss.core.errors import InputError
 from fedcss.core.machine import cpu_count
 from fedcss.engine.plan import Plan
 from fedcss.experiment.planning.drafts import Draft
-from fedcss.experiment.planning.lookup import choices, context
+from fedcss.experiment.planning.lookup import choices
+from fedcss.experiment.planning.plugins import code_of
+from fedcss.experiment.planning.provenance import is_within, leaves
 from fedcss.experiment.planning.validation import validate
+from fedcss.experiment.running import format_one
 from fedcss.scenario.document import read_document
-from fedcss.scenario.options import Context
+from fedcss.scenario.options import Context, LoadStrategy
 from fedcss.scenario.schema import Scenario, with_site_data_completed
+from fedcss.store.checksums import is_intact
 from fedcss.store.files import file_name
 from fedcss.store.run_folder import RunFolder
 
@@ -22,64 +26,116 @@ ADVICE = "use another --out or name, or delete the folder"
 
 @dataclass(frozen=True)
 class Job:
+    """A plan, and the folder that it runs in."""
+
     plan: Plan
     folder: RunFolder
+    complete: bool = False
+    notes: tuple[str, ...] = ()
+    """What the user should know about the state of the folder."""
 
     @property
     def name(self) -> str:
         return self.plan.scenario.name
 
-    def is_complete(self) -> bool:
-        """Raises an InputError if the folder holds anything but this very run."""
-        folder, summary = self.folder, self.folder.read_summary()
-        if summary is None:
-            if folder.is_unused():
-                return False
-            raise InputError(f"{folder.path}: exists, and is not a run folder; {ADVICE}")
-        if stored := stored_scenario(folder):
-            free = {"description": True, "resources": {"gpus_per_site"}}
-            was, now = (one.model_dump(exclude=free) for one in (stored, self.plan.scenario))  # type: ignore[arg-type]
-            if changed := ", ".join(_differences(was, now)):
-                raise InputError(f"{folder.path}: holds a run that differs in {changed}; {ADVICE}")
-        elif summary["status"] == "complete" or (folder.private / "journal").exists():
-            raise InputError(f"{folder.scenario}: missing or damaged; {ADVICE}")
-        if summary["data_digest"] != self.plan.data_digest:
-            raise InputError(f"{folder.path}: the data or weights have changed since; {ADVICE}")
-        return bool(summary["status"] == "complete")
-
 
 def make_job(plan: Plan, out: Path, *, local: bool) -> Job:
-    """Fix the threads of a site, on which the rounding depends. A resumed run keeps its number."""
+    """Give a plan its folder. Raises an InputError if that holds anything but this very run.
+
+    A site's threads are fixed here, as the rounding depends on them. A resumed run keeps its own.
+    """
     scenario = plan.scenario
     folder = RunFolder(out.absolute() / file_name(scenario.name))
     threads = scenario.resources.cpus_per_site
-    if threads is None and (stored := stored_scenario(folder)):
+    if threads is None and (stored := _stored_like(scenario, folder)):
         threads = stored.resources.cpus_per_site
     if threads is None:
         threads = max(1, cpu_count() // len(plan.sites)) if local else 1
     resources = scenario.resources.model_copy(update={"cpus_per_site": threads})
-    return Job(replace(plan, scenario=scenario.model_copy(update={"resources": resources})), folder)
+    fixed = replace(plan, scenario=scenario.model_copy(update={"resources": resources}))
+    return matched(fixed, folder)
 
 
-def stored_scenario(folder: RunFolder, *, trust: bool = False) -> Scenario | None:
-    """A folder without `private/` came from elsewhere, so its Python file is not run."""
+def matched(plan: Plan, folder: RunFolder) -> Job:
+    """Compare a plan with what its folder holds now."""
+    if (summary := folder.read_summary()) is None:
+        if folder.is_unused():
+            return Job(plan, folder)
+        raise InputError(f"{folder.path}: exists, and is not a run folder; {ADVICE}")
+    _check_scenario(plan.scenario, folder, summary)
+    if not (same := with_the_same_data(plan, folder)):
+        raise InputError(f"{folder.path}: the data or weights have changed since; {ADVICE}")
+    notes = [] if format_one.is_split_alike(plan, same) else [format_one.OTHER_SPLIT]
+    models = (*folder.path.glob(folder.model.name), *folder.path.glob("models/*.safetensors"))
+    damaged = [f"{path} is damaged, and is made again" for path in models if not is_intact(path)]
+    return Job(same, folder, summary["status"] == "complete" and not damaged, (*notes, *damaged))
+
+
+def with_the_same_data(plan: Plan, folder: RunFolder) -> Plan | None:
+    """Return the plan with the folder's split, or None if the data or the weights have changed."""
+    if (folder.read_summary() or {}).get("format") == 1:
+        return format_one.as_it_ran(plan, folder)
+    if not (stored := folder.identity().get("data_digest")):
+        raise InputError(f"{folder.path}: does not say which data it ran on; {ADVICE}")
+    return plan if stored == plan.data_digest else None
+
+
+def stored_scenario(folder: RunFolder, load: LoadStrategy | None = None) -> Scenario | None:
+    """Read a folder's scenario, if it is valid. Only `load` can run a plug-in that it names."""
     if not folder.scenario.is_file():
         return None
-    trusted = trust or folder.private.is_dir()
     document = with_site_data_completed(read_document(folder.scenario))
-    draft = Draft(
-        str(folder.scenario),
-        document,
-        context(folder.path) if trusted else Context(choices, folder.path),
-    )
-    scenario, problems = validate(draft)
+    context = Context(choices, folder.path, load=load)
+    scenario, problems = validate(Draft(str(folder.scenario), document, context))
     return None if problems else scenario
 
 
+def _stored_like(scenario: Scenario, folder: RunFolder) -> Scenario | None:
+    """Read a folder's scenario with the given scenario's strategy in place of any plug-in."""
+    return stored_scenario(folder, lambda *_: type(scenario.strategy))
+
+
+def _check_scenario(scenario: Scenario, folder: RunFolder, summary: dict[str, Any]) -> None:
+    code, ran = code_of(scenario.strategy), folder.identity().get("code_digest")
+    if code and ran and code.digest != ran:
+        cause = f"{code.file.name}, or a module that it imports, has changed since"
+        raise InputError(f"{folder.path}: {cause}; {ADVICE}")
+    if not (stored := _stored_like(scenario, folder)):
+        if str(summary["strategy"]).endswith(".py") and not scenario.strategy.file:
+            raise InputError(f"{folder.path}: holds a run that differs in strategy; {ADVICE}")
+        if summary["status"] == "complete" or (folder.private / "journal").exists():
+            raise InputError(f"{folder.scenario}: missing or damaged; {ADVICE}")
+        return
+    changed = list(_differences(_comparable(stored), _comparable(scenario)))
+    if summary["format"] == 1:  # What later keys do to the data, the data themselves show.
+        known = set(leaves(read_document(folder.scenario)))
+        changed = [key for key in changed if not _is_later_data_key(key, known)]
+    if changed:
+        keys = ", ".join(changed)
+        raise InputError(f"{folder.path}: holds a run that differs in {keys}; {ADVICE}")
+
+
+def _is_later_data_key(key: str, known: set[str]) -> bool:
+    return "data" in key.split(".")[:3] and not any(
+        is_within(leaf, key) or is_within(key, leaf) for leaf in known
+    )
+
+
+def _comparable(scenario: Scenario) -> dict[str, Any]:
+    """Dump the keys that decide a run. A file counts by its content, which digests cover."""
+    document = scenario.model_dump(exclude={"description": True, "resources": {"gpus_per_site"}})
+    for group, key in (("model", "backbone"), ("strategy", "name")):
+        if getattr(scenario, group).file:
+            document[group][key] = Path()
+    return document
+
+
 def _differences(was: Any, now: Any, key: str = "") -> Iterator[str]:
-    """The dotted keys that differ. The order of the sites counts: it is the order of every sum."""
+    """List the dotted keys that differ. The order of the sites counts, as that of every sum."""
     if isinstance(was, dict) and isinstance(now, dict) and list(was) == list(now):
         for name in now:
             yield from _differences(was[name], now[name], f"{key}.{name}".lstrip("."))
+    elif isinstance(was, Path) and isinstance(now, Path):
+        return
     elif was != now or isinstance(was, dict):
         yield key

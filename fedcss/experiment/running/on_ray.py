@@ -48,7 +48,7 @@ class RayBatch:
         scenarios = [job.plan.scenario for job in self.jobs]
         sources = [data for one in scenarios for data in (one.data, *one.own_data.values())]
         read = {value for data in sources for _, value in data if isinstance(value, Path)}
-        read |= {path for one in scenarios for path in (one.model.file, one.strategy.file) if path}
+        read |= {one.model.file for one in scenarios if one.model.file}
         return [self.jobs[0].folder.path.parent, *sorted(read)]
 
 

@@ -1,50 +1,38 @@
 """The two ends of a run: what the server's process does with a job, and a worker with a request."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from pydantic import TypeAdapter
 
 from fedcss.core.errors import InputError, RunError
-from fedcss.data.partition import Holdings
 from fedcss.data.source import Source, combine, source_of
 from fedcss.engine.events import Notify, Outcome
 from fedcss.engine.messages import Reply, Request, Transport, WorkerLostError
 from fedcss.engine.run import begin_run, finish_run
 from fedcss.engine.site import SiteHost
-from fedcss.experiment.planning.lookup import context
-from fedcss.experiment.running.folders import Job
+from fedcss.experiment.planning.lookup import choices, context
+from fedcss.experiment.planning.plugins import code_of, from_code
+from fedcss.experiment.running.briefs import BRIEF, read_brief, write_briefs
+from fedcss.experiment.running.folders import Job, matched
+from fedcss.experiment.running.identity import identity_of
+from fedcss.experiment.running.trust import vouch_for
 from fedcss.runtime import secagg
+from fedcss.scenario.options import Context, Options
 from fedcss.scenario.settings import AnyData, Settings
-from fedcss.scenario.timeline import Step
 from fedcss.store.files import explain, write_text
-
-BRIEF = "brief.json"
-
-
-@dataclass(frozen=True)
-class Brief:
-    """All that a site is told. It names no other site's images."""
-
-    settings: dict[str, Any]
-    steps: tuple[Step, ...]
-    holdings: Holdings
-    own_data: dict[str, dict[str, Any]]
-    """The keys of each source of its images, apart from the scenario's."""
-
-
-_BRIEF = TypeAdapter(Brief)
 
 
 def execute(job: Job, transport: Transport, notify: Notify) -> None:
     """Run a job and announce its outcome. Only a lost worker is left to the caller."""
     try:
         with job.folder.locked():
-            if not job.is_complete():
-                summary = begin_run(job.plan, job.folder)
-                _write_briefs(job)
+            # Another command may have worked in the folder since the job was made.
+            if not (job := matched(job.plan, job.folder)).complete:
+                summary = begin_run(job.plan, job.folder, identity_of(job.plan))
+                _write_scenario(job)
+                write_briefs(job.plan, job.folder)
                 finish_run(job.plan, job.folder, summary, transport, secagg, notify)
     except InputError as error:
         notify(Outcome(job.name, error.problems, bad_input=True))
@@ -63,24 +51,27 @@ def answer(request: Request) -> Reply:
     return _host(brief, brief.stat().st_mtime_ns).answer(request)
 
 
-def _write_briefs(job: Job) -> None:
-    plan = job.plan
-    settings = plan.scenario.model_dump(mode="json", include=set(Settings.model_fields))
-    for seat, (site, holdings) in enumerate(plan.holdings.items()):
-        origins = {site} | {item.origin for items in holdings.items.values() for item in items}
-        own = {
-            name: data.model_dump(mode="json")
-            for name, data in plan.scenario.own_data.items()
-            if name in origins
-        }
-        text = _BRIEF.dump_json(Brief(settings, plan.steps, holdings, own)).decode()
-        write_text(job.folder.site(seat, site) / BRIEF, text)
+def _write_scenario(job: Job) -> None:
+    """Store the resolved scenario. It names the run's own copy of a plug-in."""
+    scenario, folder = job.plan.scenario, job.folder
+    if code := code_of(scenario.strategy):
+        code.write(folder.code)
+        vouch_for(folder, code)
+        if scenario.strategy.file:
+            copy = scenario.strategy.model_copy(update={"name": f"{folder.code.name}/{code.main}"})
+            scenario = scenario.model_copy(update={"strategy": copy})
+    write_text(folder.scenario, scenario.to_yaml(), private=False)
 
 
 @lru_cache(maxsize=128)
 def _host(path: Path, _modified: int) -> SiteHost:
-    brief = _BRIEF.validate_json(path.read_bytes())
-    settings = Settings.model_validate(brief.settings, context=context())
+    brief = read_brief(path)
+
+    def load(_file: Path, task: str | None) -> type[Options]:
+        assert brief.code
+        return from_code(brief.code, task)
+
+    settings = Settings.model_validate(brief.settings, context=Context(choices, load=load))
     own = TypeAdapter(dict[str, AnyData]).validate_python(brief.own_data, context=context())
     source = combine(source_of(settings), cast(dict[str, Source], own))
     return SiteHost(settings, brief.steps, brief.holdings, source, secagg)

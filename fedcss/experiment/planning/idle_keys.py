@@ -1,0 +1,136 @@
+"""Keys that change nothing in a run, such as `training.rounds` for a strategy that does not train.
+
+A user who sets such a key expects an effect, so it is refused. If it is only left over from before
+another strategy or backbone was picked, it is dropped.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fedcss.data.source import source_of
+from fedcss.engine.plan import strategy_of
+from fedcss.experiment.planning.plugins import code_of
+from fedcss.experiment.planning.provenance import is_within, leaves
+from fedcss.method.segmentation.base import SegmentationMethod
+from fedcss.method.statistics.base import FrozenMethod
+from fedcss.method.weights.base import WeightsMethod
+from fedcss.scenario.schema import Population, Scenario
+
+DEFAULT_AGGREGATORS = {"segmentation": "class_aware", "classification": "fedavg"}
+STRATEGY = ("task", "strategy.name")
+BACKBONE = (*STRATEGY, "model.backbone", "model.architecture")
+
+
+class Idle(NamedTuple):
+    """Some keys that change nothing, and why."""
+
+    keys: tuple[str, ...]
+    reason: str
+    deciders: tuple[str, ...]
+    """The keys whose values make these idle."""
+
+
+def idle_keys(scenario: Scenario) -> dict[str, Idle]:
+    """Find each dotted key that is not at its default, and yet has no effect."""
+    document = scenario.model_dump(exclude_defaults=True, exclude={"aggregation"})
+    aggregation = scenario.aggregation.model_dump(exclude_defaults=True)
+    if aggregation != {"name": DEFAULT_AGGREGATORS[scenario.task]}:
+        document["aggregation"] = aggregation
+    changed = list(leaves(document))
+    rules = (*_of_the_strategy(scenario), *_of_privacy(scenario), *_of_the_world(scenario))
+    found: dict[str, Idle] = {}
+    for rule in rules:
+        for key in rule.keys:
+            if any(is_within(leaf, key) for leaf in changed) and not _plug_in_reads(scenario, key):
+                found.setdefault(key, rule)
+    return found
+
+
+def _plug_in_reads(scenario: Scenario, key: str) -> bool:
+    """A plug-in is handed all the settings, so it may use any key that its code names."""
+    code, name = code_of(scenario.strategy), key.rpartition(".")[2]
+    sources = code.sources.values() if code else ()
+    return any(re.search(rf"\.{name}\b", source) for source in sources)
+
+
+def _of_the_strategy(scenario: Scenario) -> Iterator[Idle]:
+    strategy = strategy_of(scenario)
+    name = strategy.file.name if strategy.file else strategy.name
+    if isinstance(strategy, FrozenMethod):
+        network = ("model.head_width", "model.output_stride", "model.group_norm")
+        descent = ("training", "aggregation", "privacy.dp.clip", "privacy.dp.sample_rate")
+        yield Idle((*network, *descent), f"{name} trains no network", STRATEGY)
+        yield Idle(("retain",), f"{name} reads each arrival once", STRATEGY)
+    if isinstance(strategy, WeightsMethod):
+        yield from _of_the_network(scenario)
+        if not strategy.shares:
+            yield Idle(("aggregation",), f"{name} shares no weights", STRATEGY)
+    if isinstance(strategy, SegmentationMethod):
+        if strategy.loss == "ce":
+            noise = ("strategy.noise_std", "strategy.noise_mean")
+            yield Idle(noise, "it belongs to the loss san_ce", ("strategy.loss",))
+        if strategy.replay and strategy.replay.mixing == "pooled":
+            reason = "pooled replay has no fixed part of a batch"
+            yield Idle(("strategy.replay.batch_share",), reason, ("strategy.replay.mixing",))
+    if _has_one_step(scenario):
+        later = ("training.later", "strategy.replay", "strategy.loss", "retain")
+        yield Idle(later, "it acts from step 1, and this run has one step", (*STRATEGY, "sites"))
+
+
+def _of_the_network(scenario: Scenario) -> Iterator[Idle]:
+    backbone, training = scenario.model.timm_name, scenario.training
+    if scenario.task == "classification":
+        keys = ("model.head_width", "model.output_stride", "training.loss_stride", "training.views")
+        yield Idle(keys, "it is for segmentation", STRATEGY)
+        yield Idle(("model.layers",), "a trained classifier reads the last layer alone", STRATEGY)
+        return
+    if "vit" in backbone:
+        keys_of_resnets = ("model.output_stride", "model.group_norm")
+        yield Idle(keys_of_resnets, f"it is for ResNets, and {backbone} is none", BACKBONE)
+    elif re.search("resne|res2ne", backbone):
+        yield Idle(("model.layers",), "a ResNet's head reads the last stage alone", BACKBONE)
+    if all(training.at(step).encoder_rate_factor != 0 for step in (0, 1)):
+        rates = ("training.encoder_rate_factor", "training.later.encoder_rate_factor")
+        yield Idle(("training.views",), "it is for a frozen encoder", rates)
+
+
+def _of_privacy(scenario: Scenario) -> Iterator[Idle]:
+    if not (dp := scenario.privacy.dp):
+        return
+    if dp.unit == "site":
+        rates = ("privacy.dp.sample_rate", "privacy.dp.replay_rate")
+        yield Idle(rates, "no image is sampled where the unit is the site", ("privacy.dp.unit",))
+    if not strategy_of(scenario).keeps:
+        reason = "this run has no replay"
+        yield Idle(("privacy.dp.replay_rate",), reason, (*STRATEGY, "strategy.replay"))
+    if scenario.strategy.name == "gmm":
+        mixture = ("strategy.components", "strategy.learn_weights")
+        yield Idle(mixture, "under privacy.dp, gmm fits one Gaussian", ("privacy.dp",))
+    if scenario.strategy.name == "lda":
+        yield Idle(("strategy.small_class_bonus",), "noisy means get no bonus", ("privacy.dp",))
+
+
+def _of_the_world(scenario: Scenario) -> Iterator[Idle]:
+    if scenario.task == "classification":
+        yield Idle(("labelling", "data.ignore"), "it is for segmentation", ("task",))
+    if source_of(scenario).embedded:
+        keys = ("model.backbone", "model.architecture", "model.layers")
+        yield Idle(keys, "the data are embeddings, which need no backbone", ("data.embeddings",))
+    if scenario.model.whitening and scenario.model.whitening.file:
+        reason = "the file has its own number of components"
+        yield Idle(("model.whitening.components",), reason, ("model.whitening.file",))
+    if not scenario.evaluation.corruptions:
+        reason = "evaluation.corruptions names no corruption"
+        yield Idle(("evaluation.severities",), reason, ("evaluation.corruptions",))
+    if isinstance(scenario.sites, Population) and scenario.sites.partition == "iid":
+        yield Idle(("sites.alpha",), "it is for the partition dirichlet", ("sites.partition",))
+
+
+def _has_one_step(scenario: Scenario) -> bool:
+    if strategy_of(scenario).pooled:
+        return True
+    if isinstance(scenario.sites, Population):
+        return scenario.sites.protocol is None
+    steps = {arrival.step for site in scenario.sites.values() for arrival in site.arrivals}
+    return steps == {0}
