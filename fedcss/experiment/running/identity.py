@@ -31,8 +31,10 @@ def identity_of(plan: Plan) -> dict[str, str]:
 
 def deciding_columns(plan: Plan) -> list[str]:
     """List the columns of the data that decide where an image goes."""
-    selectors = [one for site in plan.sites.values() for one in (site, *site.arrivals)]
-    return sorted({"group", "site", *(fold(column) for one in selectors for column in one.select)})
+    columns = {"group", "site"}
+    for site in plan.sites.values():
+        columns.update(site.select, *(arrival.select for arrival in site.arrivals))
+    return sorted(set(map(fold, columns)))
 
 
 def labels_of(item: Item, columns: list[str]) -> tuple[object, ...]:
