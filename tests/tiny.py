@@ -62,14 +62,17 @@ CLASSIFICATION = {
 def write(folder, base, **changes):
     """Save a scenario with some top-level keys replaced.
 
-    It extends its base, so that keys which the changes leave without effect are dropped.
+    Its strategy is picked again by a file that extends it. Thus the keys that the strategy has no
+    use for count as left over, and tests can try many strategies on one base.
     """
     folder.mkdir(parents=True, exist_ok=True)
     path, document = folder / "scenario-under-test.yaml", base | changes
-    if changes.keys() & {"strategy", "model", "sites", "data"}:
-        _dump(folder / ".base.yaml", {k: v for k, v in base.items() if k not in changes})
-        document = {"extends": ".base.yaml", "name": base.get("name", path.stem)} | changes
-    return _dump(path, document)
+    strategy = document.get("strategy")
+    if document in (SEGMENTATION, CLASSIFICATION) or "name" not in (strategy or ()):
+        return _dump(path, document)
+    words = {key: document[key] for key in ("name", "description") if key in document}
+    parent = _dump(folder / ".base.yaml", document)
+    return _dump(path, {"extends": parent.name, **words, "strategy.name": strategy["name"]})
 
 
 def _dump(path, document):
