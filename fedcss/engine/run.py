@@ -15,7 +15,7 @@ from fedcss.engine.messages import Transport, WorkerLostError
 from fedcss.engine.plan import Plan, strategy_of
 from fedcss.engine.secure import SecureSum
 from fedcss.engine.site import own_arrays
-from fedcss.learning.device import within
+from fedcss.learning.device import unused_gpu, within
 from fedcss.store.arrays import DamagedFileError, load_arrays, save_arrays
 from fedcss.store.run_folder import FORMAT, RunFolder
 
@@ -81,6 +81,8 @@ def finish_run(
     journal = federation.journal
     for damage in journal.damage:
         note(f"{damage}; going back to the checkpoint before it")
+    if transport.place == "local" and (idle := unused_gpu(plan.scenario.resources)):
+        note(idle)
     if journal.entries:
         note(f"resuming after {len(journal.entries)} of {len(federation.stages)} stages")
     summary = summary | {"backend": transport.backend}

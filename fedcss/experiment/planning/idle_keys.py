@@ -20,6 +20,11 @@ from fedcss.scenario.schema import Population, Scenario
 DEFAULT_AGGREGATORS = {"segmentation": "class_aware", "classification": "fedavg"}
 STRATEGY = ("task", "strategy.name")
 BACKBONE = (*STRATEGY, "model.backbone", "model.architecture")
+AGAINST_FORGETTING = (
+    "replay", "loss", "distillation", "feature_distillation", "temperature", "pod", "quantile",
+    "confidence", "pooling", "soft_labels", "entropy", "less_forget", "margin", "balanced_rounds",
+)  # fmt: skip
+"""The keys of the shipped strategies that do nothing before step 1."""
 
 
 class Idle(NamedTuple):
@@ -74,25 +79,32 @@ def _of_the_strategy(scenario: Scenario) -> Iterator[Idle]:
             reason = "pooled replay has no fixed part of a batch"
             yield Idle(("strategy.replay.batch_share",), reason, ("strategy.replay.mixing",))
     if _has_one_step(scenario):
-        later = ("training.later", "strategy.replay", "strategy.loss", "retain")
+        later = ("training.later", "retain", *(f"strategy.{key}" for key in AGAINST_FORGETTING))
         yield Idle(later, "it acts from step 1, and this run has one step", (*STRATEGY, "sites"))
 
 
 def _of_the_network(scenario: Scenario) -> Iterator[Idle]:
     backbone, training = scenario.model.timm_name, scenario.training
+    if _is_transformer(backbone):
+        for_resnets = ("model.output_stride", "model.group_norm", "strategy.twins")
+        yield Idle(for_resnets, f"it is for ResNets, and {backbone} is a transformer", BACKBONE)
     if scenario.task == "classification":
+        if scenario.model.group_norm == "head":
+            yield Idle(("model.group_norm",), "a classifier has no head to normalise", STRATEGY)
         keys = ("model.head_width", "model.output_stride", "training.loss_stride", "training.views")
         yield Idle(keys, "it is for segmentation", STRATEGY)
         yield Idle(("model.layers",), "a trained classifier reads the last layer alone", STRATEGY)
         return
-    if "vit" in backbone:
-        keys_of_resnets = ("model.output_stride", "model.group_norm")
-        yield Idle(keys_of_resnets, f"it is for ResNets, and {backbone} is none", BACKBONE)
-    elif re.search("resne|res2ne", backbone):
+    if re.search("resne|res2ne", backbone):
         yield Idle(("model.layers",), "a ResNet's head reads the last stage alone", BACKBONE)
     if all(training.at(step).encoder_rate_factor != 0 for step in (0, 1)):
         rates = ("training.encoder_rate_factor", "training.later.encoder_rate_factor")
         yield Idle(("training.views",), "it is for a frozen encoder", rates)
+
+
+def _is_transformer(backbone: str) -> bool:
+    """Go by the name, so that `check` need not import timm. A hybrid has BatchNorm too."""
+    return bool(re.match(r"(test_)?vit(?!.*_r\d|.*resnet|amin)", backbone))
 
 
 def _of_privacy(scenario: Scenario) -> Iterator[Idle]:
@@ -101,6 +113,11 @@ def _of_privacy(scenario: Scenario) -> Iterator[Idle]:
     if dp.unit == "site":
         rates = ("privacy.dp.sample_rate", "privacy.dp.replay_rate")
         yield Idle(rates, "no image is sampled where the unit is the site", ("privacy.dp.unit",))
+    else:
+        mixing = ("strategy.replay.mixing", "strategy.replay.batch_share")
+        yield Idle(mixing, "under privacy.dp, batches are drawn by unit", ("privacy.dp",))
+    reason = "under privacy.dp, every site weighs the same"
+    yield Idle(("aggregation.weighting",), reason, ("privacy.dp",))
     if not strategy_of(scenario).keeps:
         reason = "this run has no replay"
         yield Idle(("privacy.dp.replay_rate",), reason, (*STRATEGY, "strategy.replay"))
@@ -115,7 +132,7 @@ def _of_the_world(scenario: Scenario) -> Iterator[Idle]:
     if scenario.task == "classification":
         yield Idle(("labelling", "data.ignore"), "it is for segmentation", ("task",))
     if source_of(scenario).embedded:
-        keys = ("model.backbone", "model.architecture", "model.layers")
+        keys = ("model.backbone", "model.architecture", "model.layers", "data.image_size")
         yield Idle(keys, "the data are embeddings, which need no backbone", ("data.embeddings",))
     if scenario.model.whitening and scenario.model.whitening.file:
         reason = "the file has its own number of components"

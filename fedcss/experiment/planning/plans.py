@@ -11,8 +11,9 @@ from fedcss.core.errors import InputError
 from fedcss.core.labels import BACKGROUND
 from fedcss.data.partition import Holdings, pool
 from fedcss.data.source import source_of
+from fedcss.engine.forecast import secure_sum_remarks
 from fedcss.engine.plan import Plan, strategy_of
-from fedcss.experiment.planning.conflicts import Where, conflicts
+from fedcss.experiment.planning.conflicts import Where, cautions, conflicts
 from fedcss.experiment.planning.drafts import Draft, drafts, extended_document, scenario_files
 from fedcss.experiment.planning.estate import Estate
 from fedcss.experiment.planning.validation import validate
@@ -117,7 +118,7 @@ class Planner:
         if problems:
             return None
         plan = make_plan(scenario, sites, allotted.holdings)
-        remarks = (*allotted.remarks, *strategy_of(scenario).remarks(scenario))
+        remarks = (*allotted.remarks, *cautions(plan), *secure_sum_remarks(plan))
         plan = replace(
             plan,
             unheld=allotted.unheld,

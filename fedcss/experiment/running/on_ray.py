@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from fedcss.core.errors import InputError
-from fedcss.engine.events import Event, Outcome
+from fedcss.engine.events import Event, Note, Outcome
 from fedcss.engine.messages import Answer, Transport, WorkerLostError
 from fedcss.experiment.running.folders import Job
 
@@ -36,6 +37,8 @@ class RayBatch:
         try:
             if self.address:
                 simulation.attach_to_ray(scratch, self.address, self._shared_paths())
+                for text, job in product(simulation.check_gpus(resources), self.jobs):
+                    send(Note(job.name, text))
             else:
                 simulation.start_local_ray(scratch, resources, most_workers=sum(sites))
             simulation.simulate(main, _get_ready, max(sites), resources, local=not self.address)
