@@ -13,23 +13,29 @@ Reliability = NDArray[np.float64]
 
 
 def reliability(scores: NDArray[np.floating], truth: NDArray[np.integer]) -> Reliability:
-    """From (images, classes). An image whose class the model does not know is left out."""
-    known = np.isfinite(scores[np.arange(len(truth)), truth])
-    scores, truth = scores[known].astype(np.float64), truth[known]
+    """From (images, classes). An image that got no answer has no confidence, and is left out.
+
+    An image whose class the model does not know, such as a withheld one, counts as a mistake. No
+    temperature could mend that, so it adds nothing to the likelihood.
+    """
+    answered = np.isfinite(scores.max(1))
+    scores, truth = scores[answered].astype(np.float64), truth[answered]
     behind = scores - scores.max(1, keepdims=True)
     hits, own = scores.argmax(1) == truth, behind[np.arange(len(truth)), truth]
     table = np.zeros((len(TEMPERATURES), BINS, 4))
     for row, temperature in zip(table, TEMPERATURES, strict=True):
         total = np.exp(behind / temperature).sum(1)
         bins = np.minimum(BINS / total, BINS - 1).astype(int)
-        for at, values in enumerate((None, 1 / total, hits, np.log(total) - own / temperature)):
+        losses = np.where(np.isfinite(own), np.log(total) - own / temperature, 0)
+        for at, values in enumerate((None, 1 / total, hits, losses)):
             row[:, at] = np.bincount(bins, values, BINS)
     return table
 
 
 def best_temperature(validation: Reliability) -> int:
     """The position of the one with the highest likelihood. Without images, that of 1."""
-    return int(validation[..., 3].sum(1).argmin()) if validation.any() else PLAIN
+    losses = validation[..., 3].sum(1)
+    return int(losses.argmin()) if losses.any() else PLAIN
 
 
 def calibration_error(table: Reliability, position: int) -> float:

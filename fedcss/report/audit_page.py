@@ -1,19 +1,18 @@
 """The audit's part of a run's report."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
+from fedcss.audit.layout import FALSE_POSITIVE_RATES, FORMAT, Finding
 from fedcss.report.blocks import Cell, Line, Plot, Section, Table
 from fedcss.report.result import Result
-
-Finding = Mapping[str, Any]
 
 OBSERVERS = {
     "server": "the server",
     "site": "another site",
     "holder": "a holder of the final model",
 }
-RATES = ("0.1", "0.01", "0.001")
+RATES = tuple(map(str, FALSE_POSITIVE_RATES))
+BRACKETS = "Brackets hold 95% intervals."
 COLUMNS = (
     "members",
     "others",
@@ -39,6 +38,11 @@ def audit_section(result: Result) -> Section:
         "fails shows only that this test fails.",
         *audit["remarks"],
     ]
+    if audit.get("format") != FORMAT:
+        blocks.append(
+            "An earlier version made this audit, with tests that could be biased. "
+            "Run `fedcss audit` again."
+        )
     for found in audit["audits"]:
         blocks += _observer(found)
     if audit["copying"]:
@@ -48,7 +52,7 @@ def audit_section(result: Result) -> Section:
 
 def copying_table(rows: Sequence[Finding]) -> Table:
     names = [name for name in MEASURES if name in rows[0]]
-    cells = [[row["kind"], row["pictures"], *(row[name] for name in names)] for row in rows]
+    cells = [[row.get(key) for key in ("kind", "pictures", *names)] for row in rows]
     header = ["", "pictures", *(MEASURES[name] for name in names)]
     return Table(
         "copying", "Replay, which never leaves its site, beside its source", header, cells, digits=2
@@ -56,13 +60,19 @@ def copying_table(rows: Sequence[Finding]) -> Table:
 
 
 def strongest(found: Finding) -> tuple[str, Finding] | None:
-    """The test with the highest AUC, among those on all members."""
+    """The test with the highest AUC, among those on all members.
+
+    The highest of several is too high by chance, so it gets the interval that allows for that.
+    """
     tests = [pair for pair in found["tests"].items() if pair[1]["auc"] and ":" not in pair[0]]
-    return max(tests, key=lambda pair: pair[1]["auc"]["value"], default=None)
+    if not tests:
+        return None
+    name, test = max(tests, key=lambda pair: pair[1]["auc"]["value"])
+    return name, {**test, "auc": test.get("auc_among_tests") or test["auc"]}
 
 
 def rate_cells(test: Finding) -> list[Cell]:
-    rates = (_estimate(test["tpr"][rate], 100, "{:.1f}", "%") for rate in RATES)
+    rates = (_estimate(test["tpr"].get(rate), 100, "{:.1f}", "%") for rate in RATES)
     return [test["members"], test["non_members"], _estimate(test["auc"], 1, "{:.2f}", ""), *rates]
 
 
@@ -78,7 +88,7 @@ def tests_table(found: Finding) -> Table:
                 None,
                 None,
                 None,
-                *(f"{100 * ceiling[r]:.1f}%" for r in RATES),
+                *(f"{100 * ceiling[r]:.1f}%" if r in ceiling else None for r in RATES),
                 None,
             ]
         )
@@ -88,17 +98,18 @@ def tests_table(found: Finding) -> Table:
         title,
         ["test", *COLUMNS, "AUC if shuffled"],
         rows,
+        notes=[BRACKETS],
     )
 
 
 def exposures_text(found: Finding) -> str:
     counts = found["exposures"]
-    text = f"It can isolate {counts['isolated_statistics']} class statistics"
-    if counts["fewest_groups"]:
-        fewest, small = counts["fewest_groups"], counts["under_10_groups"]
+    text = f"It can isolate {counts.get('isolated_statistics')} class statistics"
+    if fewest := counts.get("fewest_groups"):
+        small = counts.get("under_10_groups")
         text += f"; the smallest rests on {fewest} groups, and {small} on fewer than 10"
-    if "means_and_components" in counts:
-        thin, numbers = counts["on_one_or_two_images"], counts["means_and_components"]
+    thin, numbers = counts.get("on_one_or_two_images"), counts.get("means_and_components")
+    if numbers and thin is not None:
         text += f". Of their {numbers:,} means and components, {thin:,} rest on one or two images"
     return f"{text}."
 
@@ -110,31 +121,29 @@ def _observer(found: Finding) -> Iterator[Table | Plot | str]:
     )
     if "exposures" in found:
         yield exposures_text(found)
+    if curves := {name: test["roc"] for name, test in found["tests"].items() if test["roc"]}:
+        yield _roc_plot(f"{table.name}-roc", curves)
     if not (best := strongest(found)):
         return
-    curves = {name: test["roc"] for name, test in found["tests"].items() if test["roc"]}
-    lowest = min(curve[0][0] for curve in curves.values())
-    lines = [
-        Line(name, [f for f, _ in curve], [max(t, lowest / 2) for _, t in curve])
-        for name, curve in curves.items()
-    ]
-    diagonal = [lowest ** (at / 20) for at in range(21)]
-    chance = Line("chance", diagonal, diagonal, leading=True)
-    yield Plot(
-        f"{table.name}-roc",
-        "ROC",
-        ("false-positive rate", "true-positive rate"),
-        [*lines, chance],
-        log="xy",
-    )
     rows = [
         [part, name, *rate_cells(test)]
         for part in ("site", "class")
         for name, test in best[1][f"by_{part}"].items()
     ]
-    yield Table(
-        f"{table.name}-parts", f"By site and class: {best[0]}", ["", "", *COLUMNS], rows, text=2
-    )
+    if rows:
+        title, header = f"By site and class: {best[0]}", ["", "", *COLUMNS]
+        yield Table(f"{table.name}-parts", title, header, rows, text=2, notes=[BRACKETS])
+
+
+def _roc_plot(name: str, curves: Finding) -> Plot:
+    lowest = min(curve[0][0] for curve in curves.values())
+    lines = [
+        Line(test, [f for f, _ in curve], [max(t, lowest / 2) for _, t in curve])
+        for test, curve in curves.items()
+    ]
+    diagonal = [lowest ** (at / 20) for at in range(21)]
+    lines.append(Line("chance", diagonal, diagonal, leading=True))
+    return Plot(name, "ROC", ("false-positive rate", "true-positive rate"), lines, log="xy")
 
 
 def _estimate(

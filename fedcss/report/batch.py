@@ -1,12 +1,11 @@
-"""`results.csv`: the mean and spread over seeds of the runs in one folder."""
+"""`results.csv`: the mean and spread of each series in one folder."""
 
-import statistics
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fedcss.core.errors import InputError
 from fedcss.core.labels import ALL
+from fedcss.report.repeats import Repeats
 from fedcss.report.result import Result
 from fedcss.store.files import write_csv
 
@@ -22,14 +21,12 @@ def check_results_file(out: Path) -> None:
 
 
 def write_results(out: Path, series: Mapping[str, Sequence[Result]]) -> None:
-    """`std` is the sample standard deviation, and blank for a single run."""
+    """`mean`, `std` and `runs` are of the independent repeats. One alone has a blank `std`."""
     rows = []
     for name, results in series.items():
-        scores = defaultdict(list)
-        for row in (row for result in results for row in result.rows("metrics")):
-            if row["site"] == ALL:
-                scores[int(row["step"]), row["class"], row["metric"]].append(float(row["value"]))
-        for key, values in scores.items():
-            spread = statistics.stdev(values) if len(values) > 1 else None
-            rows.append((name, *key, statistics.fmean(values), spread, len(values)))
+        repeats = Repeats(results)
+        keys = dict.fromkeys(key for result in results for key in result.scores if key[1] == ALL)
+        for step, _, label, metric in keys:
+            if found := repeats.score(label, metric, step):
+                rows.append((name, step, label, metric, found.mean, found.std, len(found.values)))
     write_csv(out / FILE, COLUMNS, rows)

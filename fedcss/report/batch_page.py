@@ -1,180 +1,149 @@
 """The report of a folder of runs: series side by side, with intervals and paired differences."""
 
-import math
-import re
-import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import takewhile
-from typing import Any
+from statistics import fmean
 
-from fedcss.core.labels import ALL, NEW, OLD, SERVER
-from fedcss.report.audit_page import strongest
-from fedcss.report.blocks import TITLES, Cell, Line, Page, Plot, Section, Table, in_units
-from fedcss.report.curves import by_round, by_severity, by_step
+from fedcss.core.labels import ALL, BACKGROUND, NEW, OLD, SERVER
+from fedcss.report.batch_plots import Family, comparison_plots
+from fedcss.report.blocks import TITLES, Cell, Page, Plot, Section, Table, in_units
+from fedcss.report.notes import (
+    INTERVAL_COLUMN,
+    grouping_notes,
+    has_own_models,
+    listing,
+    with_grouping,
+)
+from fedcss.report.repeats import Repeats
 from fedcss.report.result import Result
+from fedcss.store.files import file_name
 
 Series = Mapping[str, Sequence[Result]]
 
-MOST_LINES = 14
+LEAD = (
+    "A series is the runs that differ only in their seeds, on the same data and code. Scores are "
+    "in per cent after the last step. Runs that share a split are averaged first, and ± is a 95% "
+    "interval for the mean over what the table names."
+)
 
 
-def batch_page(title: str, series: Series) -> Page:
-    """Series are compared only if they have the same task and data format."""
-    families: dict[tuple[str, str], dict[str, Sequence[Result]]] = defaultdict(dict)
+def batch_page(title: str, series: Series, problems: Sequence[str]) -> Page:
+    """Series are compared only if they have the same task, data format and classes."""
+    families: dict[tuple[str, str, frozenset[str]], dict[str, Repeats]] = defaultdict(dict)
+    missing = list(problems)
     for name, results in series.items():
-        if results[0].headline in results[0].final:
-            families[results[0].summary["task"], results[0].scenario["data"]["format"]][name] = (
-                results
-            )
-    sections = [
-        Section(f"{task.capitalize()} on {data}", list(_comparison(f"{task}-{data}", family)))
-        for (task, data), family in families.items()
-    ]
-    lead = (
-        "A series is the runs that differ only in their seeds. Scores are in per cent after "
-        "the last step, and ± is a 95% interval over seeds. Choose by the validation column."
-    )
+        summary, repeats = results[0].summary, Repeats(results)
+        if repeats.score(ALL, results[0].headline):
+            data = results[0].scenario["data"]["format"]
+            families[summary["task"], data, frozenset(summary["classes"])][name] = repeats
+        else:
+            missing.append(f"{name} has no test score to compare.")
+    sections = [Section("Left out", missing)] if missing else []
+    seen: Counter[str] = Counter()
+    for (task, data, classes), family in families.items():
+        name, heading = file_name(f"{task}-{data}"), f"{task.capitalize()} on {data}"
+        seen[name] += 1
+        if seen[name] > 1:
+            name, heading = f"{name}-{seen[name]}", f"{heading}, of {listing(sorted(classes))}"
+        sections.append(Section(heading, list(_comparison(name, family))))
+    sections.append(_members(series))
     counts = {"runs": str(sum(map(len, series.values()))), "series": str(len(series))}
-    return Page(title, lead, sections, counts)
+    return Page(title, LEAD, sections, counts)
 
 
-def margin(values: Sequence[float]) -> float:
-    """Half of Student's 95% interval for the mean; 0 for a single value."""
-    from scipy.special import stdtrit
-
-    if len(values) < 2:
-        return 0.0
-    return (
-        float(stdtrit(len(values) - 1, 0.975)) * statistics.stdev(values) / math.sqrt(len(values))
-    )
-
-
-def paired_differences(results: Sequence[Result], baseline: Sequence[Result]) -> list[float]:
-    """Between the runs that have the same seeds."""
-    theirs = {tuple(one.seeds.values()): one.final[one.headline] for one in baseline}
-    pairs = ((one, theirs.get(tuple(one.seeds.values()))) for one in results)
-    return [one.final[one.headline] - other for one, other in pairs if other is not None]
-
-
-def _comparison(name: str, family: Series) -> Iterator[Table | Plot | str]:
-    headline = next(iter(family.values()))[0].headline
-    ranked = sorted(
-        family, key=lambda key: -statistics.fmean(one.final[headline] for one in family[key])
-    )
+def _comparison(name: str, family: Family) -> Iterator[Table | Plot | str]:
+    """Series are ranked on validation: a best that was chosen on test would flatter itself."""
+    headline = next(iter(family.values())).results[0].headline
+    validation = {key: one.score(ALL, f"validation_{headline}") for key, one in family.items()}
+    merits = {key: found.mean for key, found in validation.items() if found}
+    ranked = sorted(family, key=lambda key: (-merits.get(key, -1), key))
     parts = zip(*(key.split("+") for key in family), strict=False)
-    alike = takewhile(lambda names: len(set(names)) == 1 < len(family), parts)
-    stem = "+".join(names[0] for names in alike)
-    short = {key: key.removeprefix(stem).lstrip("+") or key for key in ranked}
+    stem = "+".join(one[0] for one in takewhile(lambda one: len(set(one)) == 1 < len(one), parts))
     if stem:
         yield f"Every name begins with {stem}."
-    rows = [[short[key], *_row(family[key], family[ranked[0]])] for key in ranked]
+    short = {key: key.removeprefix(stem).removeprefix("+") or key for key in ranked}
+    named = {with_grouping(short[key], family[key].results): family[key] for key in ranked}
     header = [
         "series",
         "runs",
         "validation",
         "test",
-        "paired difference from the best",
+        INTERVAL_COLUMN,
+        f"paired difference from the {'best' if merits else 'first'}",
+        f"its {INTERVAL_COLUMN}",
+        "classes tested, old + new",
         "old classes",
         "new classes",
         "forgetting",
         "sent by sites",
         "seconds",
     ]
-    yield Table(f"{name}-series", f"The {TITLES[headline]} of each series", header, rows)
-    shown = {short[key]: family[key] for key in ranked[:MOST_LINES]}
-    curves = {key: [by_step(one)[ALL] for one in results] for key, results in shown.items()}
-    yield Plot(
-        f"{name}-steps",
-        "As classes arrive; bars are one standard deviation",
-        ("step", TITLES[headline]),
-        _lines(curves),
-    )
-    curves = {key: [by_round(one)[ALL] for one in results] for key, results in shown.items()}
-    if lines := [replace(line, margins=None) for line in _lines(curves)]:
-        axes = ("rounds in all", TITLES[headline])
-        yield Plot(f"{name}-rounds", "Mean validation score during training", axes, lines)
-    curves = {key: [by_severity(one) for one in results] for key, results in shown.items()}
-    if lines := _lines(curves):
-        yield Plot(f"{name}-robustness", "Under corruption", ("severity", TITLES[headline]), lines)
-    yield from _privacy(name, {short[key]: family[key] for key in ranked}, TITLES[headline])
+    rows = [[key, *_row(repeats, family[ranked[0]])] for key, repeats in named.items()]
+    notes = grouping_notes(result for repeats in family.values() for result in repeats.results)
+    title = f"The {TITLES[headline]} of each series"
+    yield Table(f"{name}-series", title, header, rows, notes=[*_reading(named, merits), *notes])
+    yield from comparison_plots(name, named, notes)
 
 
-def _row(results: Sequence[Result], best: Sequence[Result]) -> list[Cell]:
-    headline = results[0].headline
-    finals = [_last_scores(one) for one in results]
-    sent = sum(
-        int(row["bytes"])
-        for one in results
-        for row in one.rows("messages")
-        if row["receiver"] == SERVER and row["kind"] != "evaluation"
-    )
+def _reading(family: Family, merits: Mapping[str, float]) -> Iterator[str]:
+    if len(family) > 1:
+        order = "The best is chosen on validation" if merits else "Nothing is ranked on test"
+        yield f"{order}. Runs are paired if they have the same seeds and test images."
+    if own := [key for key, repeats in family.items() if has_own_models(repeats.results[0])]:
+        yield f"Each site's own model is scored on that site's images in: {listing(own)}."
 
-    def mean(*key: str) -> float | None:
-        values = [final[key] for final in finals if key in final]
-        return statistics.fmean(values) if values else None
 
+def _row(repeats: Repeats, best: Repeats) -> list[Cell]:
+    results, headline = repeats.results, repeats.results[0].headline
+
+    def mean(label: str, metric: str) -> float | None:
+        found = repeats.score(label, metric)
+        return found.mean if found else None
+
+    test = repeats.score(ALL, headline)
+    assert test
+    paired: list[Cell] = ["", ""]
+    if repeats is not best:
+        difference = repeats.minus(best, headline)
+        paired = [str(difference), difference.basis] if difference else ["no pairs", ""]
+    stepped = len(results[0].steps) > 1  # In a single step all classes are new, unlike elsewhere.
     return [
         len(results),
         mean(ALL, f"validation_{headline}"),
-        _with_margin([one.final[headline] for one in results]),
-        "" if results is best else _with_margin(paired_differences(results, best)),
+        str(test),
+        test.basis,
+        *paired,
+        " or ".join(sorted(set(map(_classes_tested, results)))),
         mean(OLD, headline),
-        mean(NEW, headline),
+        mean(NEW, headline) if stepped else None,
         mean(OLD, "forgetting"),
-        in_units(sent // len(results)),
-        round(statistics.fmean(one.summary["seconds"]["total"] for one in results)),
+        in_units(round(fmean(map(_bytes_sent, results)))),
+        round(fmean(one.summary["seconds"].get("total", 0) for one in results)),
     ]
 
 
-def _privacy(name: str, family: Series, score: str) -> Iterator[Plot]:
-    """Series that differ only in epsilon make one curve."""
-    utility: dict[str, list[dict[float, float]]] = defaultdict(list)
-    leakage: dict[str, list[dict[float, float]]] = defaultdict(list)
-    for key, one in ((key, one) for key, results in family.items() for one in results):
-        if claim := one.summary.get("privacy"):
-            curve = (
-                re.sub(r"\+?[\w.]*epsilon=[^+]*", "", key).lstrip("+") or one.summary["strategy"]
-            )
-            epsilon = float(f"{max(claim['epsilon'].values()):.2g}")
-            utility[curve].append({epsilon: one.final[one.headline]})
-            tests = filter(None, map(strongest, one.audit["audits"] if one.audit else ()))
-            leakage[curve] += [
-                {epsilon: auc} for auc in sorted(test["auc"]["value"] for _, test in tests)[-1:]
-            ]
-    if lines := _lines(utility):
-        yield Plot(
-            f"{name}-privacy", "Utility against privacy", ("ε at each site", score), lines, log="x"
-        )
-    if lines := _lines(leakage):
-        yield Plot(
-            f"{name}-leakage",
-            "Measured leakage against privacy",
-            ("ε at each site", "AUC of the strongest test"),
-            lines,
-            log="x",
-        )
+def _classes_tested(result: Result) -> str:
+    """How many classes stand behind the means, such as "4 + 1"."""
+    last, lesions = result.steps[-1], [c for c in result.summary["classes"] if c != BACKGROUND]
+    old, every = (
+        sum(result.score(name, result.per_class, step) is not None for name in lesions)
+        for step in (last - 1, last)
+    )
+    return f"{old} + {every - old}" if last else str(every)
 
 
-def _last_scores(result: Result) -> dict[tuple[str, ...], float]:
-    """Of all sites together, by class and metric."""
-    last = max(by_step(result)[ALL])
-    return {key[2:]: value for key, value in result.scores.items() if key[:2] == (last, ALL)}
+def _bytes_sent(result: Result) -> int:
+    uploads = (row for row in result.rows("messages") if row["receiver"] == SERVER)
+    return sum(int(row["bytes"]) for row in uploads if row["kind"] != "evaluation")
 
 
-def _lines(curves: Mapping[str, Sequence[Mapping[Any, float]]]) -> list[Line]:
-    """Means over runs, with bars of one standard deviation."""
-    lines = []
-    for label, runs in curves.items():
-        if xs := sorted({x for run in runs for x in run}):
-            ys = [[run[x] for run in runs if x in run] for x in xs]
-            spreads = [statistics.stdev(y) if len(y) > 1 else 0 for y in ys]
-            lines.append(Line(label, xs, [statistics.fmean(y) for y in ys], spreads))
-    return lines
-
-
-def _with_margin(values: Sequence[float]) -> str:
-    if not values:
-        return "no pairs"
-    return f"{statistics.fmean(values):.1f}" + f" ± {margin(values):.1f}" * (len(values) > 1)
+def _members(series: Series) -> Section:
+    """Says which run is in which series, since runs of one name may have been kept apart."""
+    rows = [[name, "\n".join(one.path.name for one in runs)] for name, runs in series.items()]
+    note = (
+        "Series that share a name but differ in their settings, data or code are told apart by a "
+        "mark in brackets."
+    )
+    table = Table("runs", "The runs of each series", ["series", "runs"], rows, text=2, notes=[note])
+    return Section("Runs", [table])

@@ -27,6 +27,8 @@ class Table:
     shaded: bool = False
     """Its numbers are percentages, and darken their cells."""
     digits: int = 1
+    notes: Sequence[str] = ()
+    """What a reader must know to read it rightly. They go wherever the table goes."""
 
     def spell(self, cell: Cell) -> str:
         if isinstance(cell, float):
@@ -52,6 +54,10 @@ class Plot:
     lines: Sequence[Line]
     log: str = ""
     """The axes, of x and y, that are logarithmic."""
+    notes: Sequence[str] = ()
+    """Drawn under the plot, so that they stay with its files."""
+    highest: float | None = None
+    """Of a score. Bars that pass it, or 0, are cut off there."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,10 @@
 """Tables for a paper. They need the package booktabs."""
 
+import textwrap
+
 from fedcss.report.blocks import Table
 
+NOTE_WIDTH = 70
 ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {
@@ -14,6 +17,8 @@ ESCAPES = str.maketrans(
         "[": "{[}",
         "*": "{*}",
         "±": r"$\pm$",
+        "ε": r"$\varepsilon$",
+        "–": "--",
         "\n": " ",
         "\r": " ",
     }
@@ -27,4 +32,9 @@ def to_latex(table: Table) -> str:
     )
     alignment = "l" * table.text + "r" * (len(table.header) - table.text)
     lines = rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule", *rows
-    return "\n".join((*lines, r"\bottomrule", r"\end{tabular}", ""))
+    notes = (
+        rf"\multicolumn{{{len(table.header)}}}{{l}}{{\footnotesize {line.translate(ESCAPES)}}} \\"
+        for note in table.notes
+        for line in textwrap.wrap(note, NOTE_WIDTH)
+    )
+    return "\n".join((*lines, r"\bottomrule", *notes, r"\end{tabular}", ""))

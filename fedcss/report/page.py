@@ -1,6 +1,7 @@
 """Writing a page: one HTML file that opens offline, and its tables and plots for a paper."""
 
 import base64
+import re
 from functools import cache
 from pathlib import Path
 
@@ -17,9 +18,12 @@ SIGNATURE = b'<meta name="generator" content="fedcss">'
 
 
 def write_page(page: Page, path: Path, *, with_files: bool = True) -> Path:
-    if path.is_file() and SIGNATURE not in path.read_bytes()[:500]:
+    earlier = path.read_bytes() if path.is_file() else SIGNATURE
+    if SIGNATURE not in earlier[:500]:
         raise InputError(f"{path}: is not fedcss's, and is left as it is; move it to get a report")
     folder, images = path.with_name(FILES), {}
+    if with_files:
+        _remove_files(earlier, folder)
     for block in (block for section in page.sections for block in section.blocks):
         if isinstance(block, Plot):
             files = render(block)
@@ -32,6 +36,13 @@ def write_page(page: Page, path: Path, *, with_files: bool = True) -> Path:
     html = _template().render(page=page, images=images, files=FILES * with_files)
     write_text(path, html, private=False)
     return path
+
+
+def _remove_files(html: bytes, folder: Path) -> None:
+    """Those of an earlier page, whose numbers may be out of date. A user's own files stay."""
+    for name in re.findall(rb'<figure id="([\w.-]+)">', html):
+        for suffix in ("csv", "tex", "svg", "pdf"):
+            (folder / f"{name.decode()}.{suffix}").unlink(missing_ok=True)
 
 
 @cache

@@ -1,14 +1,18 @@
 """A run folder, opened for reading."""
 
-import json
+import csv
+import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import yaml
 
+from fedcss.audit.layout import read_audit
 from fedcss.core.errors import InputError
+from fedcss.core.labels import ALL
 from fedcss.metrics.history import HEADLINE
 from fedcss.store.files import read_csv
 from fedcss.store.run_folder import RunFolder
@@ -26,9 +30,42 @@ OPTIONAL = {
     "robustness": ("corruption", "severity", "metric", "value"),
 }
 """The tables that not every run has, with their columns."""
+COLUMNS = OPTIONAL | {
+    "metrics": ("step", "site", "class", "metric", "value"),
+    "confusion": ("step", "site", "part", "class", "predicted", "count"),
+    "messages": ("step", "round", "sender", "receiver", "kind", "fields", "bytes"),
+    "absences": ("step", "round", "site", "reason"),
+}
+SUMMARY_KEYS = {"name": str, "task": str, "strategy": str, "classes": list} | dict.fromkeys(
+    ("final", "validation", "seconds", "versions", "hardware"), dict
+)
+SCENARIO_KEYS = {("seed",): int, ("data", "format"): str} | dict.fromkeys(
+    [("strategy",), ("privacy",), ("sites",)], dict
+)
+"""What the reports rely on in a complete run's files, of any version."""
 
 Scores = dict[tuple[int, str, str, str], float]
 """By step, site, class and metric."""
+
+
+def seed_keys(scenario: dict[str, Any]) -> dict[str, tuple[str, ...]]:
+    """The seeds that a stored scenario has, each with the keys that lead to it."""
+    places: dict[str, tuple[str, ...]] = {
+        "training": ("seed",),
+        "split": ("data", "split", "seed"),
+        "data": ("data", "seed"),
+        "order": ("sites", "order_seed"),
+    }
+    for site in scenario["sites"]:
+        places[f"split at {site}"] = ("sites", site, "data", "split", "seed")
+        places[f"data at {site}"] = ("sites", site, "data", "seed")
+    return {name: keys for name, keys in places.items() if isinstance(_at(scenario, keys), int)}
+
+
+def _at(value: Any, keys: tuple[str, ...]) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
 
 
 @dataclass(frozen=True)
@@ -36,6 +73,19 @@ class Result:
     """The results of one run."""
 
     path: Path
+
+    def checked(self) -> "Result":
+        """Itself, or an InputError that names the file which a report could not be made from."""
+        summary = self.summary
+        whole = all(isinstance(summary.get(key), kind) for key, kind in SUMMARY_KEYS.items())
+        if not whole or summary["task"] not in HEADLINE:
+            raise InputError(f"{self.path / 'summary.json'}: damaged, or not written by fedcss")
+        _ = self.scenario, self.identity
+        for table in COLUMNS.keys() - {"metrics"}:
+            self.rows(table)
+        if any(self.score(ALL, metric) is None for metric in self.final):
+            raise InputError(f"{RunFolder(self.path).table('metrics')}: its last rows are missing")
+        return self
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -54,20 +104,25 @@ class Result:
         return dict(self.summary["final"])
 
     @cached_property
+    def identity(self) -> dict[str, Any]:
+        """The digests of its data and code, as far as the folder has them."""
+        return dict(RunFolder(self.path).identity())
+
+    @cached_property
     def scenario(self) -> dict[str, Any]:
         """The content of `scenario.yaml`, unchecked."""
         path = RunFolder(self.path).scenario
         try:
-            return dict(yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
-        except (OSError, TypeError, ValueError, yaml.YAMLError):
-            raise InputError(f"{path}: missing or damaged") from None
+            keys = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        except (OSError, ValueError, yaml.YAMLError):
+            keys = None
+        if not all(isinstance(_at(keys, place), kind) for place, kind in SCENARIO_KEYS.items()):
+            raise InputError(f"{path}: missing or damaged")
+        return dict(keys)
 
-    @property
-    def seeds(self) -> dict[str, int | None]:
-        data, order = self.scenario["data"], self.scenario["sites"].get("order_seed")
-        seeds = {"training": self.scenario["seed"], "split": data["split"]["seed"]}
-        extra = {"data": data.get("seed"), "order": order}
-        return seeds | {name: seed for name, seed in extra.items() if isinstance(seed, int)}
+    @cached_property
+    def seeds(self) -> dict[str, int]:
+        return {name: _at(self.scenario, keys) for name, keys in seed_keys(self.scenario).items()}
 
     @cached_property
     def headline(self) -> str:
@@ -82,8 +137,7 @@ class Result:
     @property
     def audit(self) -> dict[str, Any] | None:
         """The content of `audit.json`, if the run has been audited."""
-        path = RunFolder(self.path).audit
-        return json.loads(path.read_bytes()) if path.is_file() else None
+        return read_audit(RunFolder(self.path).audit)
 
     @property
     def metrics(self) -> "pd.DataFrame":
@@ -103,10 +157,23 @@ class Result:
 
     @cached_property
     def scores(self) -> Scores:
-        rows = self.rows("metrics")
+        """Those that are defined."""
         return {
-            (int(r["step"]), r["site"], r["class"], r["metric"]): float(r["value"]) for r in rows
+            (int(row["step"]), row["site"], row["class"], row["metric"]): value
+            for row in self.rows("metrics")
+            if math.isfinite(value := float(row["value"]))
         }
+
+    @cached_property
+    def steps(self) -> range:
+        """Every step, even one that has no score."""
+        scored = [step for step, *_ in self.scores]
+        planned = [int(row["step"]) for row in self.rows("arrivals")]
+        return range(max([0, *scored, *planned]) + 1)
+
+    def score(self, label: str, metric: str, step: int | None = None) -> float | None:
+        """Of all sites together, after a step: by default, the last."""
+        return self.scores.get((self.steps[-1] if step is None else step, ALL, label, metric))
 
     @property
     def messages(self) -> "pd.DataFrame":
@@ -122,11 +189,17 @@ class Result:
 
     def rows(self, table: str) -> list[dict[str, str]]:
         """One of the run's tables, as text."""
-        if (path := RunFolder(self.path).table(table)).is_file():
-            return read_csv(path)
-        if table in OPTIONAL:
-            return []
-        raise InputError(f"{path}: there is no such file")
+        if not (path := RunFolder(self.path).table(table)).is_file():
+            if table in OPTIONAL:
+                return []
+            raise InputError(f"{path}: there is no such file")
+        try:
+            rows, columns = read_csv(path), COLUMNS.get(table, ())
+            for row, column in product(rows, columns):
+                NUMBERS.get(column, str)(row[column])
+        except (AttributeError, KeyError, ValueError, csv.Error):
+            raise InputError(f"{path}: damaged") from None
+        return rows
 
     def _frame(self, table: str) -> "pd.DataFrame":
         """Names stay text, even `NA` or `007`."""

@@ -1,6 +1,5 @@
 """What the commands print. A user's text is never read as markup."""
 
-import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,17 +9,19 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from fedcss.core.labels import BACKGROUND
+from fedcss.core.labels import ALL, BACKGROUND
 from fedcss.data.source import PARTS, Part
 from fedcss.engine.plan import Plan
-from fedcss.metrics.history import HEADLINE
 from fedcss.report import blocks
 from fedcss.report.audit_page import copying_table, exposures_text, tests_table
 from fedcss.report.blocks import TITLES
+from fedcss.report.notes import INTERVAL_COLUMN, grouping_notes, listing, with_grouping
+from fedcss.report.repeats import Repeats
 from fedcss.report.result import Result
-from fedcss.report.run_page import scores_by_step
+from fedcss.report.score_sections import scores_by_step
 
 MOST_SITES = 12
+NOTE_WIDTH = 72
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], text: int) -> Table:
@@ -79,14 +80,17 @@ def notes(plan: Plan) -> Iterator[str]:
     if plan.unheld:
         yield f"images that belong to no site, and are not used: {plan.unheld}"
     if cases := [f"{label} at {site} (step {step})" for step, site, label in plan.withheld()]:
-        more = f" and {len(cases) - MOST_SITES} more" if len(cases) > MOST_SITES else ""
         limit = plan.scenario.privacy.min_count
-        yield f"withheld, with fewer than {limit} groups: {', '.join(cases[:MOST_SITES])}{more}"
+        yield f"withheld, with fewer than {limit} groups: {listing(cases)}"
 
 
 def printable(block: blocks.Table, title: str = "") -> Table:
     rows = ([block.spell(cell) for cell in row] for row in block.rows)
-    return table(title or block.title, block.header, rows, block.text)
+    printed = table(title or block.title, block.header, rows, block.text)
+    if block.notes:
+        printed.caption, printed.caption_justify = Text("\n".join(block.notes)), "left"
+        printed.min_width = NOTE_WIDTH
+    return printed
 
 
 def scores_table(result: Result) -> Table:
@@ -109,19 +113,26 @@ def audit_output(audit: Mapping[str, Any]) -> Iterator[Table | Text]:
 
 
 def series_table(series: Mapping[str, Sequence[Result]]) -> Table:
-    """The headline score of each series, as a mean with its standard deviation over seeds."""
-
-    def row(name: str, summaries: list[dict[str, Any]]) -> list[object]:
-        headline = HEADLINE[summaries[0]["task"]]
-        cells = []
-        for part in ("validation", "final"):
-            values = [one[part][headline] for one in summaries if headline in one[part]]
-            spread = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
-            cells.append(f"{statistics.fmean(values):.1f}{spread}" if values else "")
-        return [name, TITLES[headline], len(summaries), *cells]
-
-    rows = (row(name, [result.summary for result in results]) for name, results in series.items())
-    return table("After the last step", ["series", "%", "runs", "validation", "test"], rows, text=2)
+    """The headline score of each series after its last step."""
+    rows: list[list[blocks.Cell]] = []
+    for name, results in series.items():
+        repeats, headline = Repeats(results), results[0].headline
+        validation, test = (repeats.score(ALL, part + headline) for part in ("validation_", ""))
+        rows.append(
+            [
+                with_grouping(name, results),
+                TITLES[headline],
+                len(results),
+                validation.mean if validation else None,
+                str(test or ""),
+                test.basis if test else "",
+            ]
+        )
+    header = ["series", "%", "runs", "validation", "test", INTERVAL_COLUMN]
+    notes = grouping_notes([result for results in series.values() for result in results])
+    printed = printable(blocks.Table("", "After the last step", header, rows, text=2, notes=notes))
+    printed.columns[header.index("test")].no_wrap = True
+    return printed
 
 
 def _first_sites(plan: Plan) -> list[str]:

@@ -1,5 +1,6 @@
 """All the pages and logs of a run, and of a folder of runs."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from fedcss.core.errors import InputError
@@ -18,8 +19,8 @@ def write_run_report(result: Result) -> Path:
     return write_page(run_page(result), result.path / PAGE)
 
 
-def write_batch_report(folder: Path, series: Series) -> Path:
-    return write_page(batch_page(folder.resolve().name, series), folder / PAGE)
+def write_batch_report(folder: Path, series: Series, problems: Sequence[str]) -> Path:
+    return write_page(batch_page(folder.resolve().name, series, problems), folder / PAGE)
 
 
 def write_tensorboard(result: Result) -> None:

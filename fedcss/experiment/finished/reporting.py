@@ -1,10 +1,14 @@
-"""When reports are written: as each run ends, after a batch, and on request."""
+"""When reports are written: as each run ends, after a batch, and on request.
 
+Only a run's public files are read, and none of its code is run, unless pictures are asked for.
+"""
+
+from collections.abc import Sequence
 from pathlib import Path
 
 from fedcss.core.errors import InputError, RunError
 from fedcss.engine.events import Event, Note, Notify, Outcome
-from fedcss.experiment.finished.series import complete_series
+from fedcss.experiment.finished.series import complete_runs, into_series
 from fedcss.experiment.finished.stored import StoredRun
 from fedcss.report.batch import check_results_file, write_results
 from fedcss.report.result import Result
@@ -21,7 +25,7 @@ def reporting_each(out: Path, notify: Notify) -> Notify:
 
             if not ((folder := out / file_name(event.run)) / PAGE).exists():
                 try:
-                    write_run_report(Result(folder))
+                    write_run_report(Result(folder).checked())
                 except (InputError, RunError) as error:
                     notify(Note(event.run, f"no report: {error}"))
         notify(event)
@@ -30,32 +34,58 @@ def reporting_each(out: Path, notify: Notify) -> Notify:
 
 
 def report_batch(out: Path, notify: Notify) -> None:
-    from fedcss.report.writing import write_batch_report
-
-    write_results(out, series := complete_series(sorted(out.iterdir())))
+    """Write `results.csv` and the page of all runs, and name whatever could not be read."""
+    results, problems = complete_runs(sorted(out.iterdir()))
     try:
-        write_batch_report(out, series)
+        _write_batch(out, results, problems)
     except InputError as error:
-        notify(Note(out.name, str(error)))
+        problems += error.problems
+    for problem in problems:
+        notify(Note(out.name, problem))
 
 
-def rebuild_reports(folder: Path, *, pictures: bool, tensorboard: bool) -> Path:
-    """Returns the page of the run, or of the whole folder."""
-    from fedcss.experiment.finished.pictures import write_run_pictures
+def rebuild_reports(
+    folder: Path, *, pictures: bool, tensorboard: bool, trust: bool = False
+) -> Path:
+    """Returns the page of the run, or of the whole folder.
+
+    A damaged run raises an InputError, but only once all the other runs have their reports.
+    """
     from fedcss.report import writing
+
+    def rebuild(result: Result) -> Path:
+        page = writing.write_run_report(result)
+        if tensorboard:
+            writing.write_tensorboard(result)
+        if pictures:
+            from fedcss.experiment.finished.pictures import write_run_pictures
+
+            write_run_pictures(StoredRun.open(result.path, trust=trust))
+        return page
 
     if not folder.is_dir():
         raise InputError(f"there is no folder {folder}")
-    series = {} if RunFolder(folder).read_summary() else complete_series(sorted(folder.iterdir()))
-    for path in [result.path for results in series.values() for result in results] or [folder]:
-        run = StoredRun.open(path)
-        page = writing.write_run_report(Result(path))
-        if tensorboard:
-            writing.write_tensorboard(Result(path))
-        if pictures:
-            write_run_pictures(run)
-    if not series:
-        return page
+    inside = [] if RunFolder(folder).read_summary() else sorted(folder.iterdir())
+    results, problems = complete_runs(inside)
+    if not (results or problems):
+        return rebuild(Result(StoredRun.open(folder).folder.path).checked())
     check_results_file(folder)
+    failures = list(problems)
+    for result in results:
+        try:
+            rebuild(result)
+        except InputError as error:
+            failures += error.problems
+    page = _write_batch(folder, results, problems)
+    if failures:
+        raise InputError(*dict.fromkeys(failures))
+    return page
+
+
+def _write_batch(folder: Path, results: Sequence[Result], problems: Sequence[str]) -> Path:
+    from fedcss.report.writing import write_batch_report
+
+    series = into_series(results)
     write_results(folder, series)
-    return writing.write_batch_report(folder, series)
+    unplaced = [problem.replace(f"{folder}/", "") for problem in problems]  # The page is public.
+    return write_batch_report(folder, series, unplaced)
