@@ -2,6 +2,7 @@
 
 import csv
 import shutil
+import statistics
 import subprocess
 from html.parser import HTMLParser
 from xml.etree import ElementTree
@@ -11,7 +12,6 @@ import tiny
 from test_own_data import class_folders
 
 import fedcss
-from fedcss.report.batch_page import margin
 
 CLASSES = ["<script>document.title='x'</script>", "=1+1", "bénin $5 & 10%/a_b"]
 SITES = ["../Hôpital <b>Nord</b>", "=cmd|x"]
@@ -132,10 +132,11 @@ class TestABatch:
         differences = (
             scores.filter(like="local").to_numpy() - scores.filter(like="ncm").to_numpy()
         ).tolist()
-        assert (best["series"], best["runs"]) == ("strategy=ncm", "2")
+        assert (best["series"], best["runs"]) == ("strategy=ncm (no groups)", "2")
+        margin = 12.706 * statistics.stdev(differences) / 2**0.5
         assert (
             other["paired difference from the best"]
-            == f"'{sum(differences) / 2:.1f} ± {margin(differences):.1f}"
+            == f"'{sum(differences) / 2:.1f} ± {margin:.1f}"
         )
 
     def test_site_names_stay_inside_the_run_folder(self, batch):
@@ -163,10 +164,6 @@ class TestABatch:
         assert (run / "report.html").read_bytes() == before
         assert {path.parent for path in run.rglob("*.png")} == {run / "private" / "pictures"}
         assert list(run.glob("tensorboard/events.*"))
-
-
-def test_the_interval_is_students():
-    assert margin([1, 2, 3]) == pytest.approx(4.303 / 3**0.5, rel=1e-3)
 
 
 def test_a_users_own_report_is_left_alone(tmp_path):

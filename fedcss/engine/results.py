@@ -17,7 +17,7 @@ from fedcss.learning.device import arithmetic, versions
 from fedcss.metrics.calibration import PLAIN, TEMPERATURES, best_temperature, calibration_error
 from fedcss.metrics.history import Score, score_history
 from fedcss.store.files import write_csv
-from fedcss.store.journal import Absence, Entry, Message, Spending
+from fedcss.store.journal import Absence, Entry, Message, Release, Spending, Withholding
 from fedcss.store.run_folder import RunFolder
 
 PREFIXES = {"test": "", "validation": "validation_"}
@@ -49,6 +49,10 @@ def write_tables(plan: Plan, folder: RunFolder, entries: Sequence[Entry]) -> Non
     write_csv(folder.table("confusion"), columns, _cells(plan, entries))
     write_csv(folder.table("messages"), Message._fields, [m for e in entries for m in e.messages])
     write_csv(folder.table("absences"), Absence._fields, [a for e in entries for a in e.absences])
+    write_csv(folder.table("releases"), Release._fields, [r for e in entries for r in e.releases])
+    write_csv(
+        folder.table("withheld"), Withholding._fields, [w for e in entries for w in e.withheld]
+    )
     if plan.scenario.privacy.dp:
         write_csv(
             folder.table("ledger"), Spending._fields, [s for e in entries for s in e.spending]
