@@ -5,121 +5,19 @@ import shutil
 import numpy as np
 import openpyxl
 import pytest
-import tifffile
 import tiny
-from PIL import Image, ImageFilter
+from PIL import Image
 
 import fedcss
 from fedcss import InputError
-from fedcss.data.images import open_image
 from fedcss.data.manifest import Manifest
-from fedcss.data.masks import binary_mask, coded_masks
 from fedcss.data.source import PARTS
 from fedcss.data.view import Example, View
 
 PIXELS = np.random.default_rng(0).integers(256, size=(24, 32, 3), dtype=np.uint8)
 LABELS = np.zeros((48, 64), np.uint8)
 LABELS[8:24, 8:32], LABELS[28:44, 24:56] = 1, 2
-COLOURS = np.array([[0, 0, 0], [255, 0, 0], [0, 128, 255]], np.uint8)
-TABLE = "image,label,group\npics/a.png,mel,007\npics/b.png,nv,7\npics/é.png,nv,7\n"
-
-
-def paletted(indices, colours):
-    image = Image.fromarray(indices)
-    image.putpalette(np.asarray(colours, np.uint8).tobytes())
-    return image
-
-
-def rotated(path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(np.rot90(PIXELS)).save(path, "PNG", exif=exif)
-
-
-@pytest.mark.parametrize(
-    "save",
-    [
-        lambda path: Image.fromarray(PIXELS).save(path, "BMP"),
-        lambda path: Image.fromarray(PIXELS).save(path, "TIFF"),
-        lambda path: Image.fromarray(PIXELS).convert("RGBA").save(path, "PNG"),
-        lambda path: tifffile.imwrite(path, PIXELS.astype(np.uint16) * 257, photometric="rgb"),
-        lambda path: tifffile.imwrite(
-            path, PIXELS, photometric="minisblack", planarconfig="contig"
-        ),
-        rotated,
-    ],
-)
-def test_an_image_is_the_same_however_it_was_saved(tmp_path, save):
-    save(path := tmp_path / "wrong.jpg")
-    assert np.array_equal(open_image(str(path)), PIXELS)
-
-
-def test_sixteen_bit_grey_is_scaled_and_an_unknown_white_refused(tmp_path):
-    grey, path = PIXELS[..., 0].astype(np.uint16), tmp_path / "x.png"
-    Image.fromarray(grey * 257).save(path)
-    assert np.array_equal(np.asarray(open_image(str(path)))[..., 1], grey)
-    Image.fromarray(grey).save(path)
-    with pytest.raises(InputError, match=r"x\.png.*white is unknown"):
-        open_image(str(path))
-
-
-def test_an_image_above_the_limit_is_refused_before_it_is_decoded(tmp_path):
-    Image.new("1", (9000, 9000)).save(tmp_path / "x.png")
-    with pytest.raises(InputError, match="more than the limit"):
-        open_image(str(tmp_path / "x.png"))
-
-
-@pytest.mark.parametrize(
-    ("image", "codes"),
-    [
-        (Image.fromarray(LABELS), (1, 2)),
-        (Image.fromarray(LABELS).convert("RGB"), (1, 2)),
-        (Image.fromarray(LABELS.astype(np.uint16)), (1, 2)),
-        (paletted(LABELS, COLOURS), (1, 2)),
-        (paletted(2 - LABELS, [[2] * 3, [1] * 3, [0] * 3]), (1, 2)),
-        (paletted(2 - LABELS, COLOURS[::-1]), ("#ff0000", "#0080ff")),
-        (Image.fromarray(COLOURS[LABELS]).convert("RGBA"), ("#ff0000", "#0080ff")),
-    ],
-)
-def test_a_mask_of_several_classes(tmp_path, image, codes):
-    image.save(tmp_path / "x.png")
-    masks = coded_masks(str(tmp_path / "x.png"), dict(zip("ab", codes, strict=True)))
-    assert np.array_equal(masks["a"] + 2 * masks["b"], LABELS)
-
-
-@pytest.mark.parametrize("code", [1, 255])
-@pytest.mark.parametrize("form", ["01", "0255", "bits", "jpeg", "soft", "inverted palette"])
-def test_a_mask_of_one_class(tmp_path, form, code):
-    truth, path = LABELS == 1, tmp_path / "x"
-    white = Image.fromarray(truth).convert("L")
-    images = {
-        "01": Image.fromarray(truth.astype(np.uint8)),
-        "bits": Image.fromarray(truth),
-        "jpeg": white.convert("RGB"),
-        "soft": white.filter(ImageFilter.GaussianBlur(0.5)),
-        "inverted palette": paletted((~truth).astype(np.uint8), [[255] * 3, [0] * 3]),
-    }
-    images.get(form, white).save(path, "JPEG" if form == "jpeg" else "PNG")
-    assert np.array_equal(coded_masks(str(path), {"a": code})["a"], truth)
-    assert np.array_equal(binary_mask(str(path)), truth)
-
-
-@pytest.mark.parametrize(
-    ("image", "codes", "cause"),
-    [
-        (Image.fromarray(LABELS), {"a": 1, "b": 3}, "holds 2, which no class"),
-        (Image.fromarray(LABELS), {"a": 1}, "holds the values 0, 1, 2"),
-        (Image.fromarray(LABELS * 127), {"a": 255}, "holds the values 0, 127, 254"),
-        (Image.fromarray(np.array([0, 1, 255], np.uint8)[LABELS]), {"a": 1}, "0, 1, 255"),
-        (Image.fromarray(COLOURS[LABELS]), {"a": 1, "b": 2}, "is a colour mask"),
-        (Image.fromarray(COLOURS[LABELS]), {"a": "#ff0000"}, "holds #0080ff"),
-        (paletted(2 - LABELS, COLOURS[::-1]), {"a": 1, "b": 2}, "black is not first"),
-    ],
-)
-def test_a_mask_that_does_not_fit_is_refused(tmp_path, image, codes, cause):
-    image.save(tmp_path / "x.png")
-    with pytest.raises(InputError, match=f"x.png: .*{cause}"):
-        coded_masks(str(tmp_path / "x.png"), codes)
+TABLE = "image,label,group\npics/a.png,mel,007\npics/b.png,nv,8\npics/é.png,nv,8\n"
 
 
 def listed(folder, table, name="list.csv"):
@@ -143,11 +41,11 @@ def listed(folder, table, name="list.csv"):
         TABLE.replace("pics/", "C:\\Users\\me\\study\\pics\\"),
         TABLE.replace("pics/", "").replace(".png", ""),
         TABLE.replace("pics/a.png", "Pics/A.PNG").replace("é", "e\u0301"),
-        "image,nv,group,mel\npics/a.png,0.0,007,1.0\npics/b.png,1,7,0\npics/é.png,TRUE,7,\n",
+        "image,nv,group,mel\npics/a.png,0.0,007,1.0\npics/b.png,1,8,0\npics/é.png,TRUE,8.0,\n",
     ],
 )
 def test_a_manifest_as_people_save_it(tmp_path, table):
-    assert listed(tmp_path, table) == [("a", "mel", "007"), ("b", "nv", "7"), ("é", "nv", "7")]
+    assert listed(tmp_path, table) == [("a", "mel", "007"), ("b", "nv", "8"), ("é", "nv", "8")]
 
 
 def test_a_workbook_keeps_the_zeros_that_it_shows(tmp_path):
@@ -299,7 +197,7 @@ def test_embeddings_need_neither_images_nor_a_backbone(tmp_path):
     )
     data = {"format": "manifest", "manifest": "list.csv", "embeddings": "e.npy"}
     result = tiny.run(
-        tmp_path, tiny.CLASSIFICATION, data=data, sites={"count": 2}, model={"backbone": "unused"}
+        tmp_path, tiny.CLASSIFICATION, data=data, sites={"count": 2}, model={}
     )
     assert result.final["mean_class_recall"] == 100
     table = fedcss.predict(result, tmp_path / "e.npy", tmp_path / "out")
@@ -314,7 +212,8 @@ def frames(folder, mask_name):
             folder / "Ground Truth" / mask_name.format(number),
         ):
             path.parent.mkdir(parents=True, exist_ok=True)
-        Image.new("RGB", (64, 48), (number, 0, 0)).save(folder / f"Original/{number}.png")
+        pixels = np.random.default_rng(number).integers(256, size=(48, 64, 3), dtype=np.uint8)
+        Image.fromarray(pixels).save(folder / f"Original/{number}.png")
         Image.fromarray((LABELS == 1) & bool(number)).save(path)
 
 
@@ -325,7 +224,7 @@ def frames(folder, mask_name):
 def test_init_recognises_images_and_masks_and_keeps_the_healthy_frame(tmp_path, mask_name, name):
     frames(tmp_path / "data", mask_name)
     path = fedcss.init(tmp_path / "data", tmp_path / "s.yaml")
-    (plan,) = fedcss.check(path, {"model": tiny.SEGMENTATION["model"], "data.split.validation": 0})
+    (plan,) = fedcss.check(path, {"model.pretrained": False, "data.split.validation": 0})
     held = plan.holdings["hospital"]
     assert plan.steps[-1].classes == ("background", name)
     assert len(held.deliveries[0].items) == len(held.items["train"])

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from fedcss.core.errors import InputError
-from fedcss.core.labels import Task
+from fedcss.core.labels import Task, fold, tidy
+from fedcss.data.cells import part_named
 from fedcss.data.ham10000 import DIAGNOSES
 from fedcss.data.images import files_below, images_by_stem
-from fedcss.data.records import PART_NAMES
 from fedcss.data.source import Item, Source
 from fedcss.data.tables import Table, read_table
 from fedcss.scenario.options import LocalPath
@@ -30,6 +30,8 @@ class ISIC2018(Source):
 
     tasks = ("classification",)
     root: LocalPath
+    duplicates: Literal["error", "drop", "keep"] = "keep"
+    """By default the set is used as it was published."""
 
     def class_names(self, task: Task) -> tuple[str, ...]:
         return DIAGNOSES
@@ -45,10 +47,13 @@ class ISIC2018(Source):
                     raise InputError(f"{self.root} holds no {stem}.csv")
                 continue
             table = read_table(path, ("image", *DIAGNOSES))
-            for line, row in table.rows.items():
-                image, label = row["image"], table.hot(line, DIAGNOSES)
-                file, part = _image(table, line, images), PART_NAMES[name.lower()]
-                group = lesions.get(image, image)
+            for line, image in _listed(table).items():
+                label, part = table.hot(line, DIAGNOSES), part_named(name)
+                file = _file(table.where(line), image, images)
+                if part == "train":
+                    group = _lesion(table.where(line), image, lesions)
+                else:
+                    group = lesions.get(image, image)
                 items.append(Item(image, group, (label,), file, {"id": image}, part=part))
         return items
 
@@ -58,6 +63,8 @@ class FedISIC2019(Source):
 
     tasks = ("classification",)
     root: LocalPath
+    duplicates: Literal["error", "drop", "keep"] = "keep"
+    """By default the set is used as it was published."""
     centers: tuple[Annotated[int, Field(ge=0, le=5)], ...] = (0, 1, 2, 3, 4, 5)
     official_split: bool = False
     """FLamby's own split, which puts images of one lesion in both training and test."""
@@ -74,21 +81,19 @@ class FedISIC2019(Source):
         table = read_table(path, ("image", "center", "fold", *DIAGNOSES_2019))
         lesions = {} if self.official_split else _lesions(self.root, files)
         items = []
-        for line, row in table.rows.items():
-            if row["center"] not in "012345" or row["fold"] not in ("train", "test"):
-                raise InputError(
-                    f"{path}: line {line}: expected a center 0 to 5, and train or test"
-                )
-            if int(row["center"]) in self.centers:
-                image, label = row["image"], table.hot(line, DIAGNOSES_2019)
-                columns = {
-                    "id": image,
-                    "center": row["center"],
-                    "source": CENTRES[int(row["center"])],
-                }
-                part = PART_NAMES[row["fold"]] if self.official_split else None
-                group, file = lesions.get(image, image), _image(table, line, images)
-                items.append(Item(image, group, (label,), file, columns, part=part))
+        for line, image in _listed(table).items():
+            where, row = table.where(line), table.rows[line]
+            center, part = fold(row["center"]), part_named(row["fold"])
+            if center not in map(str, range(len(CENTRES))) or part not in ("train", "test"):
+                raise InputError(f"{where}: expected a center 0 to 5, and train or test")
+            if int(center) not in self.centers:
+                continue
+            label, file = table.hot(line, DIAGNOSES_2019), _file(where, image, images)
+            columns = {"id": image, "center": center, "source": CENTRES[int(center)]}
+            if self.official_split:
+                items.append(Item(image, image, (label,), file, columns, part=part))
+            else:
+                items.append(Item(image, _lesion(where, image, lesions), (label,), file, columns))
         return items
 
 
@@ -96,17 +101,37 @@ def _find(files: Sequence[Path], stem: str) -> Path | None:
     return next((p for p in files if p.stem == stem and p.suffix in ("", ".csv", ".tab")), None)
 
 
-def _image(table: Table, line: int, images: dict[str, Path]) -> tuple[str]:
-    if (name := table.rows[line]["image"]) not in images:
-        raise InputError(f"{table.path}: line {line}: there is no image {name}")
-    return (str(images[name]),)
+def _listed(table: Table) -> dict[int, str]:
+    """By line, the image that it names."""
+    lines: dict[str, int] = {}
+    for line, row in table.rows.items():
+        if lines.setdefault(image := tidy(row["image"]), line) != line:
+            raise InputError(f"{table.where(line)}: {image} is listed twice")
+    return {line: image for image, line in lines.items()}
+
+
+def _file(where: str, image: str, images: dict[str, Path]) -> tuple[str]:
+    if image not in images:
+        raise InputError(f"{where}: there is no image {image}")
+    return (str(images[image]),)
+
+
+def _lesion(where: str, image: str, lesions: dict[str, str]) -> str:
+    if image not in lesions:
+        tables = " or ".join(LESION_TABLES)
+        raise InputError(f"{where}: the split needs the lesion of {image}, from {tables}")
+    return lesions[image]
 
 
 def _lesions(root: Path, files: Sequence[Path]) -> dict[str, str]:
+    """From the fullest table. ISIC 2019 lists some images without a lesion; each is its own."""
+    found = []
     for stem, column in LESION_TABLES.items():
-        if path := _find(files, stem):
-            rows = read_table(path, (column,)).rows.values()
-            if lesions := {row[column]: row["lesion_id"] for row in rows if row.get("lesion_id")}:
-                return lesions
-    tables = " or ".join(LESION_TABLES)
-    raise InputError(f"{root} holds no {tables} with a lesion_id, which the split needs")
+        table = read_table(path, (column,)) if (path := _find(files, stem)) else None
+        if table and "lesion_id" in table.columns and (named := table.names("lesion_id")):
+            images = {line: tidy(row[column]) for line, row in table.rows.items()}
+            found.append({image: named.get(line, image) for line, image in images.items()})
+    if not found:
+        tables = " or ".join(LESION_TABLES)
+        raise InputError(f"{root} holds no {tables} with a lesion_id, which the split needs")
+    return max(found, key=len)

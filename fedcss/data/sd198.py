@@ -2,11 +2,13 @@
 
 from collections import Counter
 from pathlib import Path
+from typing import Literal
 
 from pydantic import PositiveInt
 
 from fedcss.core.errors import InputError
-from fedcss.core.labels import Task
+from fedcss.core.labels import Task, fold
+from fedcss.data.cells import is_missing
 from fedcss.data.source import Item, Source
 from fedcss.data.tables import read_text
 from fedcss.scenario.options import LocalPath
@@ -17,6 +19,8 @@ class SD198(Source):
 
     tasks = ("classification",)
     root: LocalPath
+    duplicates: Literal["error", "drop", "keep"] = "keep"
+    """By default the set is used as it was published."""
     first_rank: PositiveInt = 1
     last_rank: PositiveInt | None = None
     """Ranks 1 to 40 are Skin40. Classes of one size keep the order of classes.txt."""
@@ -26,6 +30,7 @@ class SD198(Source):
             _numbered(self.root / f"{stem}.txt")
             for stem in ("classes", "images", "image_class_labels")
         )
+        labels = {number: fold(label) for number, label in labels.items()}
         sizes = Counter(labels.values())
         ranked = sorted(names, key=lambda label: -sizes[label])
         wanted = set(ranked[self.first_rank - 1 : self.last_rank])
@@ -41,11 +46,12 @@ class SD198(Source):
 
 def _numbered(path: Path) -> dict[str, str]:
     """Lines of a number and a text, which may hold spaces."""
-    entries = {}
+    entries: dict[str, str] = {}
     for number, line in enumerate(read_text(path).splitlines(), 1):
         match line.split(maxsplit=1):
-            case [key, text] if key.isdecimal():
-                entries[key] = text.strip()
+            case [key, text] if key.isdecimal() and not is_missing(text):
+                if entries.setdefault(fold(key), text.strip()) != text.strip():
+                    raise InputError(f"{path}: line {number}: {key} is listed twice")
             case [_, *_]:
                 raise InputError(f"{path}: line {number}: expected a number and a name")
     return entries

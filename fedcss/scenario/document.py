@@ -19,6 +19,12 @@ MOST_VALUES = 1_000_000
 MOST_BYTES = 4_000_000
 MOST_LEVELS = 32
 
+HINTS = {
+    "\u00a0": "replace the no-break space in or above this line with a plain one",
+    "\t": "YAML is indented with spaces, not tabs",
+    "```": "remove the lines of backticks",
+}
+
 
 class _TextLoader(yaml.SafeLoader):
     """Leaves every value but null as text, so that the schema alone decides its type.
@@ -46,12 +52,26 @@ def _parse(text: str | bytes, origin: str) -> Any:
         return _unshared(yaml.load(text, _TextLoader), itertools.count())
     except yaml.MarkedYAMLError as error:
         line = f" line {error.problem_mark.line + 1}:" if error.problem_mark else ""
-        raise InputError(f"{origin}:{line} {error.problem}") from None
+        raise InputError(f"{origin}:{line} {error.problem}{_hint(error)}") from None
     except yaml.YAMLError as error:
         raise InputError(f"{origin}: {str(error).splitlines()[0]}; save it as UTF-8") from None
     except RecursionError:
         limits = f"beyond {MOST_LEVELS} levels), or over {MOST_VALUES:,} values"
         raise InputError(f"{origin}: nested too deeply ({limits}") from None
+
+
+def _hint(error: yaml.MarkedYAMLError) -> str:
+    """Name what an editor hides, or what came along when the text was pasted."""
+    mark = error.problem_mark
+    lines = (
+        mark.buffer.splitlines()[max(0, mark.line - 1) : mark.line + 1]
+        if mark and mark.buffer
+        else []
+    )
+    for text, hint in HINTS.items():
+        if any(text in line for line in lines):
+            return f"; {hint}"
+    return ""
 
 
 def _unshared(value: Any, counter: "itertools.count[int]", level: int = 0) -> Any:
