@@ -1,5 +1,6 @@
 """Networks from timm, with the weights that a scenario names and never any others."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from fedcss.core.seeds import file_digest
 from fedcss.learning.checkpoints import load_checkpoint
 from fedcss.scenario.options import unknown
 from fedcss.scenario.settings import WEIGHT_FILES, Model
+
+THIN_CHANNELS = 16
 
 
 def timm_configuration(model: Model) -> Any:
@@ -70,9 +73,25 @@ def create_backbone(model: Model, image_size: int, *, load: bool, **options: Any
     network = timm.create_model(model.timm_name, num_classes=0, **options)
     if patches := _patch_embedding(network):
         patches.strict_img_size = False  # `Normalise` resizes images to whole patches.
+    _subsample_before_thin_convolutions(network)
     if load and (file := weights_file(model)):
         load_checkpoint(network, file, model.timm_name)
     return network
+
+
+def _subsample_before_thin_convolutions(network: nn.Module) -> None:
+    """The result is the same. torch's CPU gradient of a strided 1x1 convolution over a few
+    channels-last channels, as in the stems of FastViT and RepVGG, crashes the process.
+    """
+    for layer in (one for one in network.modules() if isinstance(one, nn.Conv2d)):
+        pointwise = layer.kernel_size == (1, 1) and layer.padding == (0, 0)
+        if pointwise and layer.stride != (1, 1) and layer.in_channels < THIN_CHANNELS:
+            layer.register_forward_pre_hook(partial(_subsample, *layer.stride))
+            layer.stride = (1, 1)
+
+
+def _subsample(rows: int, columns: int, _: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return inputs[0][..., ::rows, ::columns]
 
 
 def _patch_embedding(backbone: Any) -> PatchEmbed | None:

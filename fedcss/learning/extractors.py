@@ -42,7 +42,8 @@ class Extractor(nn.Module):
         net = self.backbone
         if not hasattr(net, "forward_intermediates"):
             raise InputError("model.backbone: timm cannot give the inner layers of this network")
-        stages = quarters(net)[-self.layers :] if hasattr(net, "cls_token") else self.layers
+        plain_transformer = hasattr(net, "cls_token") and hasattr(net, "blocks")
+        stages = quarters(net)[-self.layers :] if plain_transformer else self.layers
         with autocast():
             last, maps = net.forward_intermediates(
                 self.normalise(images), indices=stages, norm=True
