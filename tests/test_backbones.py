@@ -1,7 +1,6 @@
 """Whatever backbone or weights file `check` accepts works, and it says why it refuses the rest."""
 
 import argparse
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -134,7 +133,7 @@ class Touches:
         self.path = path
 
     def __reduce__(self):
-        return Path.touch, (self.path,)
+        return np.savetxt, (str(self.path), [1])
 
 
 WRAPPED = {

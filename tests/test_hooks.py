@@ -59,12 +59,11 @@ def test_an_objective_that_would_never_run_is_refused(tmp_path, base, parent):
         fedcss.check(scenario(tmp_path, base, source, steps=1))
 
 
-def test_check_and_run_say_that_step_0_uses_first_objective(tmp_path):
+def test_check_and_run_say_that_step_0_uses_first_objective(tmp_path, capsys):
     path = scenario(tmp_path, SEGMENTING, ANCHORED)
     assert any("first_objective" in remark for remark in fedcss.check(path)[0].remarks)
-    ended = tiny.command("run", path, "--backend=serial", cwd=tmp_path)
-    assert ended.returncode == 0
-    assert "first_objective" in ended.stdout + ended.stderr
+    fedcss.run(path, tmp_path / "runs", backend="serial")
+    assert "first_objective" in "".join(capsys.readouterr())
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from fedcss.method.replay.memory import recall, records
 from fedcss.scenario.settings import Participation
 from fedcss.scenario.timeline import Step
 from fedcss.store.arrays import DamagedFileError, save_arrays
+from fedcss.store.files import cache_folder
 
 
 def turn_at(step, folder, settings=None):
@@ -65,10 +66,10 @@ def test_scratch_of_other_code_is_not_read(tmp_path):
 def test_an_edit_discards_only_the_cache_entries_that_it_can_change(
     tmp_path, monkeypatch, fresh_cache
 ):
-    from fedcss.store.files import cache_folder
-
     keys = {"training.encoder_rate_factor": 0, "training.rounds": 1, "data.images": 24}
-    keys["strategy.replay.sources_per_class"] = 1
+    arrivals = [{"step": 0, "classes": ["polyp"]}, {"step": 1, "classes": ["ulcer"]}]
+    keys |= {"strategy.replay.sources_per_class": 1, "training.updates": 1}
+    scenario = tiny.SEGMENTATION | {"sites": {"north": {"arrivals": arrivals}}}
     topics, real = ("images", "label-maps", "encoded", "generators"), version.file_digest
 
     def remade_after_editing(edited):
@@ -78,7 +79,7 @@ def test_an_edit_discards_only_the_cache_entries_that_it_can_change(
         before = entries()
         monkeypatch.setattr(version, "file_digest", lambda p: real(p) + "x" * (p.name == edited))
         version.code_digest.cache_clear()
-        tiny.run(tmp_path / Path(edited).stem, tiny.SEGMENTATION, keys)
+        tiny.run(tmp_path / Path(edited).stem, scenario, keys)
         return {topic for topic, files in entries().items() if files != before[topic]}
 
     try:

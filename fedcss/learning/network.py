@@ -11,7 +11,6 @@ from torch.overrides import TorchFunctionMode
 from fedcss.core.labels import class_key
 from fedcss.core.payloads import Arrays
 from fedcss.learning.device import device, global_seed, seeded
-from fedcss.learning.memory import INFERENCE_BATCH as INFERENCE_BATCH
 from fedcss.scenario.settings import Model
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 from fedcss.core.errors import InputError
 from fedcss.core.labels import ALL, NEW, OLD
 from fedcss.data.source import Source
+from fedcss.engine.forecast import budget_conflicts
 from fedcss.engine.plan import Plan, strategy_of
 from fedcss.experiment.planning.capacity import memory_problems, resource_problems
 from fedcss.experiment.planning.hooks import hook_problems, hook_remarks
@@ -23,6 +24,7 @@ def conflicts(plan: Plan, where: Where) -> Iterator[Problem]:
     scenario, strategy = plan.scenario, strategy_of(plan.scenario)
     yield from strategy.conflicts(scenario, plan.steps)
     yield from _groups(plan)
+    yield from budget_conflicts(plan)
     if scenario.privacy.secure_aggregation:
         yield from _secure_sums(plan)
     if plan.source.embedded:

@@ -64,8 +64,9 @@ def _switched_off(strategy: Strategy) -> Iterator[str]:
     for hook in ("quota", "exemplar_share") if classifies and not strategy.keeps else ():
         if strategy.overrides(hook):
             yield f"its {hook} has no effect without exemplars; derive it from RehearsalMethod"
-    if segments and strategy.overrides("loss"):
-        yield "loss is a scenario key, so a method of that name never runs; name it objective"
+    for key, field in type(strategy).model_fields.items():
+        if inspect.isfunction(field.default) or inspect.isfunction(vars(type(strategy)).get(key)):
+            yield f"{key} is a scenario key, so a method of that name never runs; rename it"
 
 
 def _unused(strategy: Strategy) -> list[str]:
