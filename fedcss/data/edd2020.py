@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from typing import Literal
 
 from fedcss.core.errors import InputError
 from fedcss.core.labels import Task
@@ -27,6 +28,10 @@ class EDD2020(Source):
 
     tasks = ("segmentation",)
     root: LocalPath
+    duplicates: Literal["error", "drop", "keep"] = "keep"
+    """The release has one frame twice, with slightly different masks. By default both are used."""
+    near_duplicates: Literal["group", "keep"] = "keep"
+    """By default only five known pairs of frames are kept together, so that the split is fixed."""
 
     def class_names(self, task: Task) -> tuple[str, ...]:
         return tuple(sorted(PAINTING_ORDER, key=str.lower))

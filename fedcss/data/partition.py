@@ -1,15 +1,14 @@
 """Who holds which image, and when its labels arrive."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
-from functools import cache
 
-from fedcss.core.labels import fold
 from fedcss.core.seeds import derive_seed
+from fedcss.data.selection import claims, selector
 from fedcss.data.source import PARTS, Item, Part
-from fedcss.data.splits import HEALTHY, deal, split_groups
-from fedcss.scenario.options import Problem, invalid, unknown
+from fedcss.data.splits import HEALTHY, deal, draw, split_groups
+from fedcss.scenario.options import invalid
 from fedcss.scenario.schema import Site
 from fedcss.scenario.settings import Split
 
@@ -40,30 +39,34 @@ def partition(
     split: Split,
     retain: bool,
     first_steps: Mapping[str, int] | None = None,
+    unit: str | None = None,
 ) -> dict[str, Holdings]:
     """Split the catalogue, share it out among the sites and schedule their training images.
 
-    Given the step at which each class first arrives, the labelling is disjoint. Raises a
-    validation error if a selection is unknown, or if sites claim the same image.
+    Given the step at which each class first arrives, the labelling is disjoint. Given the `unit`
+    of differential privacy, each unit's part, site and arrivals depend on that unit alone. Raises
+    a validation error if a selection is unknown, or if sites claim the same image.
     """
-    sites = _selecting_by_name(items, sites)
-    if problems := list(_selection_problems(items, sites)):
-        raise invalid(problems)
-    part_of = split_groups(items, split)
+    part_of = split_groups(items, split, alone=bool(unit))
     held: dict[str, dict[Part, list[Item]]] = {name: {p: [] for p in PARTS} for name in sites}
-    for claimants, claimed in _claims(items, sites).items():
+    for claimants, claimed in claims(items, sites).items():
         for part in PARTS:
             members = [item for item in claimed if part_of.get(item.group) == part]
-            owners = _owners(members, {name: sites[name] for name in claimants}, split.seed)
+            owners = _owners(members, {name: sites[name] for name in claimants}, split.seed, unit)
             for item in members:
-                if item.group in owners:
-                    held[owners[item.group]][part].append(item)
+                if item.id in owners:
+                    held[owners[item.id]][part].append(item)
     return {
         name: Holdings(
             name,
             {part: tuple(sorted(held[name][part], key=lambda item: item.id)) for part in PARTS},
             _deliveries(
-                held[name]["train"], site, retain, derive_seed(split.seed, name), first_steps or {}
+                held[name]["train"],
+                site,
+                retain,
+                derive_seed(split.seed, name),
+                first_steps or {},
+                unit,
             ),
         )
         for name, site in sites.items()
@@ -77,7 +80,17 @@ def pool(site: str, holdings: Sequence[Holdings], classes: tuple[str, ...]) -> H
     return Holdings(site, items, (Delivery(0, classes, False, arriving),))
 
 
-def places(holdings: Mapping[str, Holdings]) -> dict[str, tuple[str, str]]:
+def without(holdings: Holdings, ids: Set[str]) -> Holdings:
+    """The same holdings, less some items."""
+    items = {p: tuple(i for i in some if i.id not in ids) for p, some in holdings.items.items()}
+    deliveries = tuple(
+        replace(one, items={name: one.items[name] for name in one.items if name not in ids})
+        for one in holdings.deliveries
+    )
+    return Holdings(holdings.site, items, deliveries)
+
+
+def places(holdings: Mapping[str, Holdings]) -> dict[str, tuple[str, Part]]:
     """By item id: its site and its part."""
     return {
         item.id: (site, part)
@@ -88,7 +101,7 @@ def places(holdings: Mapping[str, Holdings]) -> dict[str, tuple[str, str]]:
 
 
 def loose_ends(holdings: Mapping[str, Holdings]) -> Iterator[str]:
-    """Groups that several sites share, and training images that are never used."""
+    """Groups that several sites share, images that never arrive, and classes that do not."""
     counts = Counter(
         group
         for held in holdings.values()
@@ -101,94 +114,69 @@ def loose_ends(holdings: Mapping[str, Holdings]) -> Iterator[str]:
     if classes := Counter(name for item in idle for name in item.classes or ("no class",)):
         listed = ", ".join(f"{name!r} {count}" for name, count in classes.most_common(8))
         yield f"training images that no arrival of their site brings: {len(idle)} ({listed})"
-
-
-def _selecting_by_name(items: Sequence[Item], sites: Mapping[str, Site]) -> Mapping[str, Site]:
-    """If the data's column `site` names the sites, each selects its own rows by default."""
-    named = {fold(item.columns["site"]) for item in items if "site" in item.columns}
-    if not named & set(map(fold, sites)):
-        return sites
-    return {
-        name: site if site.select else site.model_copy(update={"select": {"site": (name,)}})
-        for name, site in sites.items()
+    learnt = {
+        name
+        for held in holdings.values()
+        for item in held.items["train"]
+        for one in held.deliveries
+        for name in one.items.get(item.id, ())
+        if name in item.classes
     }
+    due = (name for held in holdings.values() for one in held.deliveries for name in one.classes)
+    if unlearnt := [name for name in dict.fromkeys(due) if name not in learnt]:
+        yield f"classes with no training image, which cannot be learnt: {', '.join(unlearnt)}"
 
 
-def _selection_problems(items: Sequence[Item], sites: Mapping[str, Site]) -> Iterator[Problem]:
-    columns = dict.fromkeys(column for item in items[:1] for column in item.columns)
-
-    @cache
-    def values(column: str) -> dict[str, str]:
-        return {fold(value): value for value in sorted({item.columns[column] for item in items})}
-
-    for name, site in sites.items():
-        selections = {("sites", name): site.select} | {
-            ("sites", name, "arrivals", at): one.select for at, one in enumerate(site.arrivals)
-        }
-        for parent, selection in selections.items():
-            for column, wanted in selection.items():
-                where = (*parent, "select", column)
-                if fold(column) not in columns:
-                    yield where, unknown("column", column, columns)
-                    continue
-                for value in (value for value in wanted if fold(value) not in values(fold(column))):
-                    yield where, unknown("value", value, values(fold(column)).values())
-
-
-def _selector(selection: Mapping[str, Sequence[str]]) -> Callable[[Item], bool]:
-    wanted = {fold(column): set(map(fold, values)) for column, values in selection.items()}
-    return lambda item: all(fold(item.columns[key]) in values for key, values in wanted.items())
-
-
-def _claims(items: Sequence[Item], sites: Mapping[str, Site]) -> dict[tuple[str, ...], list[Item]]:
-    """The items, sorted by which sites select them."""
-    columns = sorted({fold(column) for site in sites.values() for column in site.select})
-    selectors = {name: _selector(site.select) for name, site in sites.items()}
-    alike = defaultdict(list)
-    for item in items:
-        alike[tuple(item.columns[column] for column in columns)].append(item)
-    claims: dict[tuple[str, ...], list[Item]] = defaultdict(list)
-    for members in alike.values():
-        if claimants := tuple(name for name in sites if selectors[name](members[0])):
-            claims[claimants] += members
-    return claims
-
-
-def _owners(items: Sequence[Item], claimants: Mapping[str, Site], seed: int) -> dict[str, str]:
-    """The site of each group. Where shares add up to less than 1, the rest has none."""
+def _owners(
+    items: Sequence[Item], claimants: Mapping[str, Site], seed: int, unit: str | None
+) -> dict[str, str]:
+    """The site of each item, by id. Where shares add up to less than 1, the rest has none."""
     names = list(claimants)
+    arriving = {c for site in claimants.values() for one in site.arrivals for c in one.classes}
 
     def shares(label: str) -> list[float]:
-        taken = [_share(site, label) for site in claimants.values()]
+        labels = sorted(arriving) if label == HEALTHY and arriving else [label]
+        taken = [_share(site, labels) for site in claimants.values()]
         if sum(taken) > 1 + 1e-6:
             cause = (
                 f"{', '.join(names[:6])} claim the same images, {sum(taken):.0%} of them in all; "
                 "an image belongs to one site, so narrow `select` or give each a `share`"
             )
             raise invalid([(("sites",), cause)])
-        return [*taken, round(1 - sum(taken), 6)]
+        return [*taken, max(round(1 - sum(taken), 6), 0)]
 
-    hands = deal(items, shares, derive_seed(seed, "sites"))
-    return {group: names[hand] for group, hand in hands.items() if hand < len(names)}
+    batches = defaultdict(list)
+    for item in items:
+        # Where an image is the unit, the classes of the rest of its group must have no say.
+        batches[item.classes if unit == "image" else ()].append(item)
+    owners = {}
+    for batch in batches.values():
+        hands = (draw if unit else deal)(batch, shares, derive_seed(seed, "sites"))
+        owners |= {i.id: names[hands[i.group]] for i in batch if hands[i.group] < len(names)}
+    return owners
 
 
-def _share(site: Site, label: str) -> float:
+def _share(site: Site, labels: Sequence[str]) -> float:
+    """The site's mean share of some classes."""
     if not isinstance(site.share, dict):
         return 1.0 if site.share is None else site.share
-    if label == HEALTHY:
-        return min(site.share.values(), default=0.0)
-    return site.share.get(label, 0.0)
+    return sum(site.share.get(label, 0.0) for label in labels) / len(labels)
 
 
 def _deliveries(
-    items: Sequence[Item], site: Site, retain: bool, seed: int, first_steps: Mapping[str, int]
+    items: Sequence[Item],
+    site: Site,
+    retain: bool,
+    seed: int,
+    first_steps: Mapping[str, int],
+    unit: str | None,
 ) -> tuple[Delivery, ...]:
     """A class that several arrivals could bring has its groups dealt evenly among them.
 
     A frame without a lesion comes with any one arrival.
     """
     arrivals = sorted(site.arrivals, key=lambda arrival: arrival.step)
-    selectors = [_selector(arrival.select) for arrival in arrivals]
+    selectors = [selector(arrival.select) for arrival in arrivals]
     waiting = defaultdict(list)
     for item in items:
         earliest = max((first_steps.get(label, 0) for label in item.classes), default=0)
@@ -205,7 +193,8 @@ def _deliveries(
     brought_by: dict[tuple[str, str], int] = {}
     for (label, turns), members in waiting.items():
         even = [1 / len(turns)] * len(turns)
-        hands = deal(members, lambda _: even, derive_seed(seed, label))  # noqa: B023
+        assign = draw if unit else deal
+        hands = assign(members, lambda _: even, derive_seed(seed, label))  # noqa: B023
         brought_by |= {(item.id, label): turns[hands[item.group]] for item in members}
 
     def labelled(item: Item, number: int) -> tuple[str, ...]:

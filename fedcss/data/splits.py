@@ -1,21 +1,29 @@
-"""Seeded, stratified ways to deal out whole groups of images."""
+"""Seeded ways to deal out whole groups of images: stratified, or each group by itself."""
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import accumulate
 
 import numpy as np
 
+from fedcss.core.labels import fold
 from fedcss.core.seeds import derive_seed
 from fedcss.data.source import Item, Part
 from fedcss.scenario.settings import Split
 
 HEALTHY = ""
 """The stratum of images that show no class."""
+LOTS = 2**40
 
 
-def deal(
-    items: Iterable[Item], shares: Callable[[str], Sequence[float]], seed: int
-) -> dict[str, int]:
+Shares = Callable[[str], Sequence[float]]
+"""Given a class, the share of its images that each hand is due."""
+
+
+def deal(items: Iterable[Item], shares: Shares, seed: int) -> dict[str, int]:
     """Give each group to one of several hands, so that every class is divided as `shares` says.
 
     Groups are sorted by their classes, rarest first, and shuffled among equals. Each then goes to
@@ -45,12 +53,34 @@ def deal(
     return hands
 
 
-def split_groups(items: Sequence[Item], split: Split) -> dict[str, Part]:
+def draw(items: Iterable[Item], shares: Shares, seed: int) -> dict[str, int]:
+    """Give each group to a hand by a hash of its own name, with the odds of its own classes.
+
+    No group has a say in where another goes, as differential privacy needs. In return the shares
+    hold only on average.
+    """
+    classes: dict[str, set[str]] = defaultdict(set)
+    for item in items:
+        classes[item.group].update(item.classes or (HEALTHY,))
+
+    @cache
+    def bounds(names: frozenset[str]) -> list[float]:
+        return list(accumulate(np.mean([shares(name) for name in sorted(names)], axis=0)))
+
+    hands = {}
+    for group, names in classes.items():
+        ends = bounds(frozenset(names))
+        lot = derive_seed(seed, fold(group)) % LOTS / LOTS
+        hands[group] = bisect_right(ends, lot * ends[-1])
+    return hands
+
+
+def split_groups(items: Sequence[Item], split: Split, *, alone: bool = False) -> dict[str, Part]:
     """The part that each group belongs to; a public group has none.
 
     It depends on neither the sites nor the arrivals. Each part that the data do not bring is set
     aside from what is left for training: the test part first, so that it stays the same whatever
-    the other shares.
+    the other shares. With `alone`, each group's part depends on its own name only.
     """
     parts: dict[str, Part] = {item.group: item.part or "train" for item in items}
     given = set(parts.values())
@@ -59,7 +89,10 @@ def split_groups(items: Sequence[Item], split: Split) -> dict[str, Part]:
         if purpose in given or not share:
             return []
         rest = [item for item in items if parts[item.group] == "train"]
-        hands = deal(rest, lambda _: (1 - share, share), derive_seed(split.seed, purpose))
+        if alone:
+            rest = [replace(item, classes=()) for item in rest]
+        assign = draw if alone else deal
+        hands = assign(rest, lambda _: (1 - share, share), derive_seed(split.seed, purpose))
         return [group for group, hand in hands.items() if hand]
 
     parts |= dict.fromkeys(set_aside("test", split.test), "test")

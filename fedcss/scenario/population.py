@@ -4,18 +4,30 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fedcss.core.labels import fold
 from fedcss.core.seeds import derive_seed
 from fedcss.scenario.schema import Arrival, Population, Site
 
 
-def list_sites(population: Population, classes: Sequence[str], split_seed: int) -> dict[str, Site]:
-    """The sites that a population stands for, given the data's classes."""
+def list_sites(
+    population: Population, classes: Sequence[str], split_seed: int, *, alone: bool = False
+) -> dict[str, Site]:
+    """The sites that a population stands for, given the data's classes.
+
+    With `alone`, as differential privacy needs, the Dirichlet shares of each class follow from its
+    own name, whichever other classes the data have.
+    """
     arrivals = _arrivals(population, list(population.classes or classes))
     count = population.count
     shares: list[float | dict[str, float]] = [1 / count] * count
     if population.partition == "dirichlet":
-        random = np.random.default_rng(derive_seed(split_seed, "dirichlet"))
-        drawn = random.dirichlet([population.alpha] * count, size=len(classes))
+        alphas = [population.alpha] * count
+        if alone:
+            seeds = (derive_seed(split_seed, "dirichlet", fold(name)) for name in classes)
+            drawn = np.array([np.random.default_rng(seed).dirichlet(alphas) for seed in seeds])
+        else:
+            random = np.random.default_rng(derive_seed(split_seed, "dirichlet"))
+            drawn = random.dirichlet(alphas, size=len(classes))
         shares = [dict(zip(classes, column, strict=True)) for column in drawn.T.tolist()]
     return {
         f"site-{number:0{len(str(count))}}": Site(share=share, arrivals=arrivals)

@@ -1,18 +1,20 @@
 """All the data that a batch names: each set is surveyed, and each partition made, only once."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fedcss.core.errors import InputError
-from fedcss.core.labels import fold
+from fedcss.core.labels import Task, fold
 from fedcss.core.seeds import digest
-from fedcss.data.copies import copies
 from fedcss.data.own import OwnData
-from fedcss.data.partition import Holdings, loose_ends, partition, places
+from fedcss.data.partition import Holdings, loose_ends, partition, places, without
 from fedcss.data.records import respelt
-from fedcss.data.source import Item, Source
+from fedcss.data.selection import claims
+from fedcss.data.source import Item, Part, Source
 from fedcss.data.splits import split_groups
-from fedcss.experiment.planning.survey import Survey, survey
+from fedcss.experiment.planning.separation import Separation
+from fedcss.experiment.planning.survey import SPLITTING_KEYS, Survey, likeness, survey
 from fedcss.scenario.options import Location, Problem, invalid
 from fedcss.scenario.schema import Population, Scenario, Site
 from fedcss.scenario.timeline import Step
@@ -62,8 +64,9 @@ class Estate:
     def allot(
         self, scenario: Scenario, sites: Mapping[str, Site], steps: Sequence[Step]
     ) -> Allotment:
-        options = scenario.task, scenario.retain, scenario.labelling
-        key = digest(scenario.data, options, list(sites.items()))
+        options = scenario.task, scenario.retain, scenario.labelling, _unit(scenario)
+        data = scenario.data, _sources(scenario, sites), _lists_classes(scenario)
+        key = digest(data, options, list(sites.items()))
         if key not in self.allotments:
             self.allotments[key] = self._allot(scenario, sites, steps)
         return self.allotments[key]
@@ -71,36 +74,48 @@ class Estate:
     def _allot(
         self, scenario: Scenario, sites: Mapping[str, Site], steps: Sequence[Step]
     ) -> Allotment:
-        sources = _sources(scenario, sites)
+        sources, unit = _sources(scenario, sites), _unit(scenario)
+        surveys = {origin: self._survey(scenario, origin, one) for origin, one in sources.items()}
+        users = {origin: _users(sites, origin) for origin in sources}
+        catalogue, remarks = list[Item](), list[str]()
+        claimants: dict[str, tuple[str, ...]] = {}
+        for origin, source in sources.items():
+            wanted = (*source.class_names(scenario.task), *steps[-1].classes)
+            items, changes = respelt(surveys[origin].items, wanted)
+            for names, claimed in claims(items, users[origin]).items():
+                claimants |= {item.id: names for item in claimed}
+            catalogue += items
+            remarks += [*surveys[origin].remarks, *changes]
+        if unit and not _lists_classes(scenario):
+            _refuse_telling_classes(catalogue, sources, scenario.task, unit)
+        separation = Separation(scenario, sources, likeness(surveys, sources, scenario.task))
+        kept = separation.before_split(catalogue, claimants)
+
         first_steps = {c: s.index for s in steps for c in s.new if scenario.labelling == "disjoint"}
         holdings: dict[str, Holdings] = {}
-        everything, public, remarks = list[Item](), list[Item](), list[str]()
+        public: list[Item] = []
         for origin, source in sources.items():
-            surveyed = self._survey(scenario, origin, source)
-            wanted = (*source.class_names(scenario.task), *steps[-1].classes)
-            items, changes = respelt(surveyed.items, wanted)
-            users = (
-                {origin: sites[origin]}
-                if origin
-                else {n: s for n, s in sites.items() if not s.data}
-            )
-            holdings |= partition(items, users, source.split, scenario.retain, first_steps)
-            parts = split_groups(items, source.split) if source.split.public else None
-            public += [item for item in items if parts and item.group not in parts]
-            everything += items
-            remarks += [*surveyed.remarks, *changes]
-        placed = places(holdings)
-        if len(sources) > 1:
-            remarks += _copies_among_sources(everything, placed, sources)
-        remarks += loose_ends(holdings)
-        public.sort(key=lambda item: item.id)
-        unheld = len(everything) - len(placed) - len(public)
-        grouped = all(self._survey(scenario, *one).grouped for one in sources.items())
-        in_order = {name: holdings[name] for name in sites}
-        return Allotment(in_order, tuple(public), unheld, remarks, grouped, tuple(everything))
+            items, split = [item for item in kept if item.origin == origin], source.split
+            holdings |= partition(items, users[origin], split, scenario.retain, first_steps, unit)
+            if split.public:
+                private = split_groups(items, split, alone=bool(unit))
+                public += [item for item in items if item.group not in private]
+
+        parts: dict[str, Part] = {item.id: "train" for item in public}
+        parts |= {name: part for name, (_, part) in places(holdings).items()}
+        leaks = separation.after_split(kept, parts)
+        holdings = {name: without(holdings[name], leaks) for name in sites}
+        return Allotment(
+            holdings,
+            tuple(sorted((i for i in public if i.id not in leaks), key=lambda item: item.id)),
+            len(kept) - len(parts),
+            [*remarks, *separation.remarks, *loose_ends(holdings)],
+            all(one.grouped for one in surveys.values()),
+            tuple(catalogue),
+        )
 
     def _survey(self, scenario: Scenario, origin: str, source: Source) -> Survey:
-        key = digest(scenario.task, origin, source.model_dump(exclude={"split", "image_size"}))
+        key = digest(scenario.task, origin, source.model_dump(exclude=SPLITTING_KEYS))
         if key not in self.surveys:
             try:
                 self.surveys[key] = survey(source, scenario.task, origin)
@@ -128,18 +143,37 @@ def _key(origin: str, source: Source) -> Location:
     return (*(("sites", origin) if origin else ()), "data", *root)
 
 
-def _copies_among_sources(
-    items: Sequence[Item], places: Mapping[str, tuple[str, str]], sources: Mapping[str, Source]
-) -> Iterator[str]:
-    """Each source is split by itself, so these cannot be kept together."""
-    held = (i for i in items if i.id in places and i.files and not sources[i.origin].embedded)
-    across = [same for same in copies(held) if len({i.origin for i in same}) > 1]
-    if leaks := [same for same in across if len({places[i.id][1] for i in same}) > 1]:
-        listed = (
-            " and ".join(f"{i.files[0]} ({', '.join(places[i.id])})" for i in same)
-            for same in leaks
-        )
-        raise invalid([(("sites",), f"{files} are the same image; remove one") for files in listed])
-    if across:
-        example = across[0][0].files[0]
-        yield f"images that several sites have copies of: {len(across)}, such as {example}"
+def _users(sites: Mapping[str, Site], origin: str) -> Mapping[str, Site]:
+    """The sites that take their images from one source."""
+    return {origin: sites[origin]} if origin else {n: s for n, s in sites.items() if not s.data}
+
+
+def _unit(scenario: Scenario) -> str | None:
+    """The unit of differential privacy, if there is any."""
+    return scenario.privacy.dp.unit if scenario.privacy.dp else None
+
+
+def _lists_classes(scenario: Scenario) -> bool:
+    """Whether the sites name the classes that arrive, rather than take those of the data."""
+    return not isinstance(scenario.sites, Population) or bool(scenario.sites.classes)
+
+
+def _refuse_telling_classes(
+    items: Sequence[Item], sources: Mapping[str, Source], task: Task, unit: str
+) -> None:
+    """Refuse a list of classes that one unit decides, as the model would give that unit away."""
+    if any(source.class_names(task) for source in sources.values()):
+        return
+    units = {
+        (name, item.id if unit == "image" else item.group)
+        for item in items
+        for name in item.classes
+    }
+    for name, count in sorted(Counter(name for name, _ in units).items()):
+        if count == 1:
+            cause = (
+                f"the class '{name}' rests on one {'image' if unit == 'image' else 'group'}, which "
+                "a list of classes taken from the data would reveal in spite of differential "
+                "privacy; list the classes here"
+            )
+            raise invalid([(("sites", "classes"), cause)])

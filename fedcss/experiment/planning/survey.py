@@ -1,23 +1,25 @@
 """A data set, looked through once: every file is opened before anything trains."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+import numpy as np
 from pydantic import TypeAdapter
 
-from fedcss.core.errors import InputError, RunError
+from fedcss.core.errors import InputError
 from fedcss.core.labels import Task
 from fedcss.core.machine import cpu_count
 from fedcss.core.seeds import digest
-from fedcss.core.version import code_digest
-from fedcss.data import copies
+from fedcss.data.fingerprints import FINGERPRINT, Fingerprints, fingerprint
 from fedcss.data.inspection import Inspection, implausible, inspect
+from fedcss.data.likeness import Likeness, compare, has_group
 from fedcss.data.source import Item, Source
-from fedcss.store.files import cache_folder, write_text
+from fedcss.experiment.planning.survey_cache import Arrays, remembered
 
+SPLITTING_KEYS = {"split", "image_size", "duplicates", "near_duplicates"}
+"""The keys of a source that act only after its survey."""
 CHUNK = 256
 
 T = TypeVar("T")
@@ -31,7 +33,11 @@ class Survey:
     remarks: list[str]
     """What a user should know about how the data were read."""
     grouped: bool
-    """Whether the data say which images are of one patient, lesion or video."""
+    """Whether the data say of most images which patient, lesion or video they are of."""
+    fingerprints: Fingerprints
+    """One for each item, or none if the items have no image files."""
+    key: str
+    """A digest of the source's keys and of its files' content."""
 
 
 def survey(source: Source, task: Task, origin: str = "") -> Survey:
@@ -39,43 +45,68 @@ def survey(source: Source, task: Task, origin: str = "") -> Survey:
     if task not in source.tasks:
         raise InputError(f"the format {source.format} is not for {task}")
     items, remarks = source.catalogue(task), []
-    grouped = any("group" in item.columns or item.group != item.id for item in items)
+    fingerprints, key = np.empty(0, FINGERPRINT), ""
     if items and items[0].files and not source.embedded:
-        shown = _shown(source, task, items)
+        contents = _each(items, lambda item: _content(source, item))
+        key = digest(source.model_dump(exclude=SPLITTING_KEYS), task, contents)
+        stored = remembered(key, lambda: _decode(source, task, items))
+        fingerprints = stored["fingerprints"].view(FINGERPRINT)
+        shown = _INSPECTIONS.validate_json(stored["inspections"].tobytes())
         if problems := list(implausible(source, items, shown)):
             raise InputError(*problems)
         items = [replace(i, classes=c.classes) for i, c in zip(items, shown, strict=True)]
-        same = copies.copies(items)
-        if apart := [m for m in same if len({(item.group, item.classes) for item in m}) > 1]:
-            first = " and ".join(item.files[0] for item in apart[0][:2])
-            remarks.append(
-                f"sets of identical images, each kept in one group: {len(apart)}, such as {first}"
-            )
-        items = copies.with_copies_together(items, same)
-    if problems := list(copies.straddling_given_parts(items)):
-        raise InputError(*problems)
     if strays := source.passed_over(items):
         remarks.append(
             f"files that are not images, and are not used: {len(strays)}, such as {strays[0]}"
+        )
+    ungrouped = sum(not has_group(item) for item in items)
+    grouped = 2 * ungrouped < len(items)
+    if ungrouped:
+        whose = f"the data of {origin}" if origin else "the data"
+        some = f" for {ungrouped} of {len(items)} images" if grouped else ""
+        remarks.append(
+            f"{whose} have no groups (patients, lesions or videos){some}, so one patient may be "
+            "in both training and test, which flatters the scores"
         )
     if origin:
         items = [
             replace(item, id=f"{origin}/{item.id}", group=f"{origin}/{item.group}", origin=origin)
             for item in items
         ]
-    return Survey(items, remarks, grouped)
+    return Survey(items, remarks, grouped, fingerprints, key)
 
 
-def _shown(source: Source, task: Task, items: Sequence[Item]) -> list[Inspection]:
-    """Remembered under the files' content, so that an unchanged data set is decoded only once."""
-    contents = _each(items, lambda item: [source.content_digest(item), item.classes, item.masked])
-    path = cache_folder("surveys") / f"{digest(source.format, task, contents, code_digest())}.json"
-    with suppress(OSError, ValueError):
-        return _INSPECTIONS.validate_json(path.read_bytes())
-    shown = _each(items, lambda item: inspect(source, task, item, source.image(item)), cpu_count())
-    with suppress(RunError):
-        write_text(path, _INSPECTIONS.dump_json(shown).decode())
-    return shown
+def likeness(surveys: Mapping[str, Survey], sources: Mapping[str, Source], task: Task) -> Likeness:
+    """Compare every image of some sources with every other. Both mappings are by origin."""
+    pictured = {origin: one for origin, one in surveys.items() if len(one.fingerprints)}
+    if not pictured:
+        return Likeness({}, (), (), ())
+    items = [item for one in pictured.values() for item in one.items]
+    prints = np.concatenate([one.fingerprints for one in pictured.values()])
+    pairs = remembered(
+        [one.key for one in pictured.values()],
+        lambda: compare(items, prints, task, lambda item: sources[item.origin].image(item)),
+    )
+    return Likeness.of(items, prints, pairs)
+
+
+def _content(source: Source, item: Item) -> tuple[object, ...]:
+    """All about an item that decides its inspection, or how it is compared with others."""
+    return source.content_digest(item), item.files, item.classes, item.masked, has_group(item)
+
+
+def _decode(source: Source, task: Task, items: Sequence[Item]) -> Arrays:
+    """Decode every image and mask, and return the inspections and the fingerprints as bytes."""
+
+    def look_at(item: Item) -> tuple[Inspection, bytes]:
+        image = source.image(item)
+        return inspect(source, task, item, image), fingerprint(image)
+
+    inspections, prints = zip(*_each(items, look_at, cpu_count()), strict=True)
+    return {
+        "inspections": np.frombuffer(_INSPECTIONS.dump_json(list(inspections)), np.uint8),
+        "fingerprints": np.frombuffer(b"".join(prints), np.uint8),
+    }
 
 
 def _each(items: Sequence[Item], read: Callable[[Item], T], threads: int = 1) -> list[T]:
