@@ -12,7 +12,7 @@ from PIL import Image, ImageFilter
 
 from fedcss.core.labels import Task
 from fedcss.data.fingerprints import Bytes, Fingerprints
-from fedcss.data.near_duplicates import Pairs, candidate_pairs, similar_pairs
+from fedcss.data.near_duplicates import BLOCK, Pairs, candidate_pairs, similar_pairs
 from fedcss.data.sequences import consecutive_frames, natural_order
 from fedcss.data.source import Item
 
@@ -100,13 +100,13 @@ def has_group(item: Item) -> bool:
 
 def _closest_within_compression_error(thumbnails: Bytes, candidates: Pairs) -> Pairs:
     """For each image, the candidate that differs least, if compression could explain that."""
-    best: dict[int, tuple[float, int]] = {}
-    for earlier, later in candidates.tolist():
-        error = abs(thumbnails[earlier].astype(np.int16) - thumbnails[later]).mean()
-        if error <= best.get(later, (COMPRESSION_ERROR,))[0]:
-            best[later] = error, earlier
-    pairs = [(earlier, later) for later, (_, earlier) in best.items()]
-    return np.array(pairs, np.int64).reshape(-1, 2)
+    errors = np.empty(len(candidates))
+    for start in range(0, len(candidates), BLOCK):
+        first, second = thumbnails[candidates[start : start + BLOCK].T].astype(np.int16)
+        errors[start : start + BLOCK] = abs(first - second).mean((1, 2))
+    order = np.argsort(errors, kind="stable")
+    close = candidates[order[errors[order] <= COMPRESSION_ERROR]]
+    return close[np.unique(close[:, 1], return_index=True)[1]]
 
 
 def _recompressed(one: Item, other: Item, decode: Callable[[Item], Image.Image]) -> bool:

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedcss.data.fingerprints import Bytes
-from fedcss.data.near_duplicates import BLOCK, Floats, Pairs
+from fedcss.data.near_duplicates import BLOCK, Pairs
+from fedcss.data.textures import Floats
 
 FAR = 25
 """Files more than this many places apart show how alike unrelated images are."""
