@@ -4,11 +4,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from PIL import Image
-
 from fedcss.core.errors import InputError
 from fedcss.core.labels import Task
-from fedcss.data.images import images_below, open_image
+from fedcss.data.images import images_below
 from fedcss.data.masks import Mask, coded_masks
 from fedcss.data.records import PART_NAMES
 from fedcss.data.source import Item, Part, Source
@@ -41,9 +39,8 @@ class EndoVis(Source):
             raise InputError(f"{self.root} holds no EndoVis frames in a folder 2017 or 2018")
         return items
 
-    def image(self, item: Item) -> Image.Image:
-        image = open_image(item.files[0])
-        return image.crop(PICTURE) if image.size == FULL_FRAME else image
+    def field_of_view(self, size: tuple[int, int]) -> tuple[int, int, int, int]:
+        return PICTURE if size == FULL_FRAME else super().field_of_view(size)
 
     def read_masks(self, item: Item) -> dict[str, Mask]:
         """In 2017's training set the folder gives the type, and the pixel value only the part."""

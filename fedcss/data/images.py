@@ -1,46 +1,112 @@
-"""Image files as people have them."""
+"""Image files as people have them: finding them, and reading each as 8-bit RGB."""
 
+import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
 from fedcss.core.errors import InputError
 from fedcss.core.seeds import file_digest
+from fedcss.data.decoding import UPRIGHT, Raster, decode, upright
 
-SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm")
-MOST_PIXELS = 80_000_000
+Range = tuple[float, float]
+
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif"),
+    *(".ppm", ".pgm", ".pbm", ".pnm"),
+)
+USUAL_WHITES = (1, 255, 1023, 4095, 16383, 32767, 65535)
+RANGE_KEY = "data.pixel_range"
+
+
+@dataclass(frozen=True)
+class Storage:
+    """How the file of an image differs from the upright 8-bit picture that it was read as."""
+
+    orientation: int = UPRIGHT
+    peak: int | None = None
+    """The highest value of a file that was taken to use the full range of 16 bits."""
+
+
+def open_image(path: str, pixel_range: Range | None = None) -> Image.Image:
+    """Upright, as 8-bit RGB, and without its transparency.
+
+    `pixel_range` gives black and white for a file of 16 bits or more. By default they are 0 and
+    65535, or 0 and 1 for floats.
+    """
+    raster, peak = decode(path), None
+    if raster.white:
+        black, white = 0.0, float(raster.white)
+    else:
+        whole = raster.samples.dtype.kind != "f"
+        black, white = pixel_range or (0, 65535 if whole else 1)
+        low, high = _extremes(raster, path)
+        slack = (white - black) / 512  # Less than this changes no 8-bit value.
+        if low < black - slack or high > white + slack:
+            raise InputError(
+                f"{path}: its values run from {low:g} to {high:g}, but black and white are taken "
+                f"to be {black:g} and {white:g}; give those of the whole set, as in "
+                f"{RANGE_KEY}: {usual_range(low, high)}"
+            )
+        peak = int(high) if whole and not pixel_range else None
+    image = Image.fromarray(upright(raster.eight_bits(black, white), raster.orientation))
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    image.info["storage"] = Storage(raster.orientation, peak)
+    return image
 
 
 def open_picture(path: str) -> Image.Image:
-    """Upright, in the mode that the file has. The content decides the format, not the name."""
-    with _naming(path):
-        try:
-            with Image.open(path) as image:
-                _within_limit(*image.size)
-                if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
-                    raise ValueError("it has several pages; save each as a file of its own")
-                return ImageOps.exif_transpose(image)
-        except UnidentifiedImageError:
-            return _open_tiff(path)
+    return open_image(path)
 
 
-def open_image(path: str) -> Image.Image:
-    """As 8-bit RGB. Sixteen bits are scaled from their full range, and transparency is dropped."""
-    image = open_picture(path)
-    with _naming(path):
-        if image.mode[0] in "IF":
-            values = np.asarray(image)
-            if image.mode == "F" or values.min() < 0 or not 255 < values.max() < 2**16:
-                raise ValueError(
-                    f"its values run from {values.min()} to {values.max()}, so its white is "
-                    "unknown; save it with 8 bits, or with the full range of 16"
-                )
-            image = Image.fromarray((values >> 8).astype(np.uint8))
-        return image.convert("RGBA" if "transparency" in image.info else "RGB").convert("RGB")
+def storage_of(image: Image.Image) -> Storage:
+    """What `open_image` noted about an image's file."""
+    return image.info.get("storage", Storage())
+
+
+def usual_range(low: float, high: float) -> list[int]:
+    """The narrowest range of whole bits that holds some values."""
+    if low < 0:
+        return [math.floor(low), math.ceil(high)]
+    return [0, next((white for white in USUAL_WHITES if high <= white), math.ceil(high))]
+
+
+def unused_range(peaks: Sequence[int]) -> str | None:
+    """Say so if images that were taken to use all 16 bits do not. A few dark ones are fine."""
+    if peaks and max(peaks) < 2**15:
+        return (
+            f"the images of 16 bits or more reach only {max(peaks)}, and would be dark if white "
+            "were 65535"
+        )
+    if (dim := sum(peak < 2**12 for peak in peaks)) > max(3, len(peaks) / 5):
+        return (
+            f"of {len(peaks)} images of 16 bits or more, {dim} stay below 4096 while others reach "
+            f"{max(peaks)}, as if they were on two scales"
+        )
+    return None
+
+
+def suggest_range(paths: Sequence[Path]) -> dict[str, list[int]]:
+    """The key `pixel_range` for `fedcss init`, if some images need it."""
+    if all(decode(str(path)).white for path in spread_over(paths)):
+        return {}
+    extremes, whole = [], True
+    for path in map(str, paths):
+        if not (raster := decode(path)).white:
+            extremes += _extremes(raster, path)
+            whole &= raster.samples.dtype.kind != "f"
+    found = usual_range(min(extremes), max(extremes))
+    return {} if found == [0, 65535 if whole else 1] else {"pixel_range": found}
+
+
+def spread_over(paths: Sequence[Path], count: int = 12) -> Sequence[Path]:
+    """A few files from all over a list."""
+    return paths[:: max(1, math.ceil(len(paths) / count))]
 
 
 def files_below(folder: Path, *, deep: bool = True) -> list[Path]:
@@ -72,32 +138,11 @@ def images_by_stem(folder: Path, *, deep: bool = True) -> dict[str, Path]:
     return found
 
 
-def _open_tiff(path: str) -> Image.Image:
-    """Some public polyp sets have colour TIFFs that claim to be grey, which Pillow refuses."""
-    import tifffile
-
-    try:
-        with tifffile.TiffFile(path) as file:
-            page = file.series[0]
-            _within_limit(page.sizes["width"], page.sizes["height"])
-            pixels = np.moveaxis(page.asarray(), 0, -1) if page.axes == "SYX" else page.asarray()
-        return Image.fromarray((pixels >> 8).astype(np.uint8) if pixels.dtype == "u2" else pixels)
-    except (tifffile.TiffFileError, TypeError, LookupError):
-        raise ValueError("its content is in no known image format") from None
-
-
-def _within_limit(width: int, height: int) -> None:
-    if width * height > MOST_PIXELS:
-        raise ValueError(f"{width} x {height} is more than the limit of {MOST_PIXELS:,} pixels")
-
-
-@contextmanager
-def _naming(path: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(f"{path}: not a readable image ({cause})") from None
+def _extremes(raster: Raster, path: str) -> Range:
+    low, high = float(raster.samples.min()), float(raster.samples.max())
+    if not np.isfinite([low, high]).all():
+        raise InputError(f"{path}: some of its pixels are infinite or not a number")
+    return low, high
 
 
 def _visible(name: str) -> bool:

@@ -1,21 +1,28 @@
-"""What the two formats for a user's own data share: the classes and how masks mark them."""
+"""What the two formats for a user's own data share: the classes and how pixels are read."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
+from PIL import Image
 from pydantic import BeforeValidator, model_validator
 
 from fedcss.core.labels import BACKGROUND, Task, fold
 from fedcss.core.seeds import digest
-from fedcss.data.masks import VOID, Code, Mask, coded_masks
+from fedcss.data.decoding import decode
+from fedcss.data.images import open_image
+from fedcss.data.mask_values import MaskValues
+from fedcss.data.masks import VOID, Code, Mask, MaskOptions, coded_masks
 from fedcss.data.source import Item, Source
-from fedcss.scenario.options import Name, invalid
+from fedcss.scenario.options import Name, as_list, invalid
+
+Oddity = Literal["blank_images", "no_lesions", "border_lesions", "thin_classes"]
 
 
 def _as_mapping(value: Any) -> Any:
     return dict.fromkeys(value) if isinstance(value, list | tuple) else value
 
 
-def _is_coded(item: Item) -> bool:
+def is_coded(item: Item) -> bool:
+    """Whether one mask file holds all of an item's classes."""
     return len(item.files) > 1 and not item.masked
 
 
@@ -28,6 +35,14 @@ class OwnData(Source):
     """The classes in order, each with its value or colour if one mask file holds them all."""
     ignore: Code | None = None
     """The value or colour of pixels that are neither trained on nor scored."""
+    pixel_range: tuple[float, float] | None = None
+    """Black and white in images of 16 bits or more, such as [0, 4095] for 12-bit data."""
+    mask_values: MaskValues | None = None
+    """Whether a mask means the numbers that it stores or the picture that a viewer shows."""
+    masks_drawn_on: Literal["upright", "stored"] | None = None
+    """Whether masks fit an image after its orientation tag has turned it, or before."""
+    allow: Annotated[tuple[Oddity, ...], BeforeValidator(as_list)] = ()
+    """Findings that are meant, though they usually show that the files were misread."""
 
     @model_validator(mode="after")
     def _one_code_each(self) -> Self:
@@ -36,6 +51,12 @@ class OwnData(Source):
             raise invalid([(("classes",), "two classes have the same value or colour")])
         if len(set(map(type, codes))) > 1:
             raise invalid([(("classes",), "give numbers or colours, not both")])
+        return self
+
+    @model_validator(mode="after")
+    def _black_below_white(self) -> Self:
+        if self.pixel_range and self.pixel_range[0] >= self.pixel_range[1]:
+            raise invalid([(("pixel_range",), "give the lower value first, as in [0, 4095]")])
         return self
 
     @property
@@ -47,11 +68,23 @@ class OwnData(Source):
     def class_names(self, task: Task) -> tuple[str, ...]:
         return tuple(name for name in self.classes if fold(name) != BACKGROUND)
 
+    def open(self, path: str) -> Image.Image:
+        return open_image(path, self.pixel_range)
+
+    def mask_options(self, item: Item) -> MaskOptions:
+        if self.masks_drawn_on == "stored":
+            return MaskOptions(self.mask_values, decode(item.files[0]).orientation)
+        return MaskOptions(self.mask_values)
+
     def read_masks(self, item: Item) -> dict[str, Mask]:
-        return (
-            coded_masks(item.files[1], self.codes) if _is_coded(item) else super().read_masks(item)
-        )
+        if is_coded(item):
+            return coded_masks(item.files[1], self.codes, self.mask_options(item))
+        return super().read_masks(item)
 
     def content_digest(self, item: Item) -> str:
+        """A key that is not set leaves the digest alone, as stored runs are verified by it."""
         content = super().content_digest(item)
-        return digest(content, self.codes) if _is_coded(item) else content
+        if is_coded(item):
+            content = digest(content, self.codes)
+        keys = self.pixel_range, self.mask_values, self.masks_drawn_on
+        return digest(content, keys) if any(keys) else content

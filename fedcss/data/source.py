@@ -14,7 +14,7 @@ from fedcss.core.errors import InputError
 from fedcss.core.labels import Task
 from fedcss.core.seeds import digest, file_digest
 from fedcss.data.images import open_image
-from fedcss.data.masks import Mask, binary_mask
+from fedcss.data.masks import AS_FOUND, Mask, MaskOptions, binary_mask
 from fedcss.scenario.settings import Data, Settings
 
 Part = Literal["train", "validation", "test"]
@@ -56,13 +56,28 @@ class Source(Data):
         """Every item. It reads no pixels, so the classes that masks show are filled in later."""
 
     def image(self, item: Item) -> Image.Image:
-        return open_image(item.files[0])
+        """The part of an item's picture that the model sees."""
+        whole = self.open(item.files[0])
+        box = self.field_of_view(whole.size)
+        return whole if box == (0, 0, *whole.size) else whole.crop(box)
+
+    def open(self, path: str) -> Image.Image:
+        """A whole file, upright and as 8-bit RGB, read as these data are."""
+        return open_image(path)
+
+    def field_of_view(self, size: tuple[int, int]) -> tuple[int, int, int, int]:
+        """The left, top, right and bottom of the picture within a frame of this size."""
+        return (0, 0, *size)
+
+    def mask_options(self, item: Item) -> MaskOptions:
+        """What the user has settled about an item's mask files."""
+        return AS_FOUND
 
     def read_masks(self, item: Item) -> dict[str, Mask]:
         """By class, in painting order."""
         masks: dict[str, Mask] = {}
         for name, path in zip(item.masked, item.files[1:], strict=True):
-            mask = binary_mask(path)
+            mask = binary_mask(path, self.mask_options(item))
             if masks.setdefault(name, mask).shape != mask.shape:
                 raise InputError(f"{path}: differs in size from another mask of its image")
             masks[name] |= mask
@@ -82,7 +97,7 @@ class Source(Data):
         return []
 
     def content_digest(self, item: Item) -> str:
-        """Changes whenever the item's pixels do."""
+        """Changes whenever the item's files do, or the keys that say how to read them."""
         return digest([readable_digest(path) for path in item.files])
 
 

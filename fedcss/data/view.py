@@ -70,7 +70,12 @@ class View:
     def label_digests(self, classes: Sequence[str]) -> list[str]:
         """For each example, a digest of all that its label map depends on."""
         return [
-            digest(content, example.item.classes, [(c, classes.index(c)) for c in example.classes])
+            digest(
+                content,
+                example.item.masked,
+                example.item.classes,
+                [(name, classes.index(name)) for name in example.classes],
+            )
             for content, example in zip(self.digests(), self.examples, strict=True)
         ]
 
