@@ -18,6 +18,14 @@ from fedcss.store.journal import Release
 ONLY_ONE_SITE = "only one site"
 
 
+def masks_statistics(settings: Settings) -> bool:
+    """Whether sites send statistics, and the server is to see only their sum."""
+    method = strategy_of(settings)
+    return isinstance(method, FrozenMethod) and (
+        settings.privacy.secure_aggregation or method.counts_first(settings)
+    )
+
+
 @dataclass(frozen=True)
 class Collector:
     settings: Settings
@@ -45,7 +53,7 @@ class Collector:
             for site in sites:
                 self.courier.absent(site, "alone in a secure sum")
             return self.courier.ask("train", self.asked, model_file, self.asked)
-        if secure_aggregation or (self.exchanges > 1 and len(sites) > 1):
+        if secure_aggregation or (masks_statistics(self.settings) and len(sites) > 1):
             return self._add_up(model_file)
         uploads = self.courier.ask("train", self.asked, model_file, self.silent)
         for upload in uploads:

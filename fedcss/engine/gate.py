@@ -57,6 +57,9 @@ class Gate:
         elif kind.per_class:
             arrays = withhold_small_classes(arrays, groups, self.privacy.min_count)
         if kind.model_shaped and dp:
+            if mechanism and any(kind.field_of(name) == "buffers" for name in arrays):
+                cause = "BatchNorm statistics would leave without noise; set model.group_norm"
+                raise GateError(f"{self._refusal}: {cause}")
             arrays = arrays | {"count": torch.tensor(1)}
         return Payload(kind.name, arrays)
 

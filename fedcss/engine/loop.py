@@ -16,7 +16,7 @@ import numpy as np
 from fedcss.core.payloads import MEMORY, WEIGHTS, Arrays, Payload, added, without
 from fedcss.core.seeds import derive_seed
 from fedcss.engine import secure
-from fedcss.engine.collection import Collector
+from fedcss.engine.collection import Collector, masks_statistics
 from fedcss.engine.courier import BUDGET_SPENT, Courier, Upload
 from fedcss.engine.gate import Gate
 from fedcss.engine.ledger import secret_in
@@ -173,12 +173,11 @@ class Federation:
     def _take_part(self, stage: Stage, courier: Courier) -> tuple[list[str], list[str]]:
         """The sites that are asked in a round, and those among them that will not answer.
 
-        Secure sums of statistics come from the same sites in all the rounds of a step. Otherwise
+        Masked sums of statistics come from the same sites in all the rounds of a step. Otherwise
         the difference of two rounds' sums could be the statistics of the site that was missing.
         """
         scenario, present, places = self.plan.scenario, self._present(stage), self._places(stage)
-        fixed = scenario.privacy.secure_aggregation and self.strategy.sends(scenario)[0].per_class
-        draw = 0 if fixed else stage.round
+        draw = 0 if masks_statistics(scenario) else stage.round
         seed = derive_seed(scenario.seed, stage.step.index, draw, "participation")
         random = np.random.default_rng(seed)
         ranks, luck = random.permutation(len(present)), random.random(len(present))

@@ -1,6 +1,7 @@
 """The two apps on a real SuperLink: the server has no data, and each site only its own."""
 
 import logging
+import shutil
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,7 +18,7 @@ from fedcss.experiment.planning.plans import plan_runs
 from fedcss.experiment.running.folders import make_job
 from fedcss.experiment.running.wiring import execute
 from fedcss.runtime import flower, secagg
-from fedcss.store.files import file_name
+from fedcss.store.files import file_name, write_text
 
 log = logging.getLogger("flwr")
 
@@ -43,15 +44,38 @@ def _serve(plan: Plan, transport: Transport, config: flower.Config) -> None:
 def _answer(plan: Plan, node: flower.Config, request: Request) -> Reply:
     """The cause of a failure may name a patient's file, so it stays in the site's own log."""
     try:
-        run = f"{file_name(plan.scenario.name)}-{digest(plan.scenario)[:8]}"
-        own = replace(request, site=str(node["site"]), folder=Path(node["folder"], run))
+        folder = _run_folder(plan, Path(node["folder"]), request)
+        own = replace(request, site=str(node["site"]), folder=folder)
+        if (request.action, request.round) == ("train", 0):
+            # What a broken-off attempt at this step has prepared may be of other data.
+            shutil.rmtree(folder / "scratch" / str(request.step), ignore_errors=True)
         reply = _host(plan, own.site, node.get("root")).answer(own)
-    except (InputError, KeyError, ValueError) as error:
+    except (InputError, RunError, KeyError, ValueError) as error:
         reply = Reply(problems=(f"check --node-config and the data: {error!r}",))
     if not reply.problems:
         return reply
     log.error("\n".join(reply.problems))
     return Reply(problems=("the cause is in the log of its SuperNode",))
+
+
+def _run_folder(plan: Plan, parent: Path, request: Request) -> Path:
+    """Where a site keeps the state of one scenario. An empty file in it says which scenario.
+
+    A folder of fedcss 0.2 has no such file. A run that is already under way takes it over.
+    """
+    name = file_name(plan.scenario.name)
+    identity = digest(plan.scenario.model_dump(mode="json", exclude_defaults=True))
+    folders = sorted(parent.glob(f"{name}-{'[0-9a-f]' * 8}"))
+    if marked := [one for one in folders if (one / f"scenario-{identity}").exists()]:
+        return marked[0]
+    under_way = request.step > 0 or request.round > 0
+    unmarked = [one for one in folders if under_way and not any(one.glob("scenario-*"))]
+    if len(unmarked) > 1:
+        names = " and ".join(one.name for one in unmarked)
+        raise InputError(f"{parent}: {names} may both belong to this run; rename the wrong one")
+    folder = unmarked[0] if unmarked else parent / f"{name}-{identity[:8]}"
+    write_text(folder / f"scenario-{identity}", "")
+    return folder
 
 
 def _host(plan: Plan, name: str, root: str | None) -> SiteHost:
