@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
 from fedcss.core.errors import InputError
 
@@ -93,8 +94,19 @@ def has_palette(path: str) -> bool:
     try:
         with Image.open(path) as image:
             return image.mode in ("P", "PA")
-    except UnidentifiedImageError:
+    except _DAMAGE:
         return False
+
+
+def may_be_deep(path: str) -> bool:
+    """False if the header alone shows that a file has no more than eight bits a channel."""
+    try:
+        with Image.open(path) as image:
+            if isinstance(image, TiffImageFile):
+                return max(image.tag_v2.get(ExifTags.Base.BitsPerSample, [1])) > 8
+            return image.format == "PPM" or any(";16" in str(tile[3]) for tile in image.tile)
+    except _DAMAGE:
+        return True
 
 
 def _decode_with_pillow(path: str) -> Raster:
@@ -164,6 +176,8 @@ def _decode_tiff(path: str) -> Raster:
         else:
             raster = _from_channels(pixels.astype(np.uint8) if bits == 1 else pixels, white)
         if page.photometric == tifffile.PHOTOMETRIC.PALETTE:
+            if page.colormap is None:
+                raise ValueError("its palette is missing")
             colours = page.colormap.T
             raster = replace(raster, palette=_padded(colours >> (8 if colours.max() > 255 else 0)))
         return replace(

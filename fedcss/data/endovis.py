@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 from fedcss.core.errors import InputError
 from fedcss.core.labels import Task
@@ -28,6 +29,8 @@ class EndoVis(Source):
 
     tasks = ("segmentation",)
     root: LocalPath
+    duplicates: Literal["error", "drop", "keep"] = "keep"
+    """The official split is followed, though 2017's test set continues the training videos."""
 
     def class_names(self, task: Task) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for names in TYPES.values() for name in names))

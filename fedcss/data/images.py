@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from PIL import Image
 
 from fedcss.core.errors import InputError
 from fedcss.core.seeds import file_digest
-from fedcss.data.decoding import UPRIGHT, Raster, decode, upright
+from fedcss.data.decoding import UPRIGHT, Raster, decode, may_be_deep, upright
 
 Range = tuple[float, float]
 
@@ -45,7 +45,7 @@ def open_image(path: str, pixel_range: Range | None = None) -> Image.Image:
         whole = raster.samples.dtype.kind != "f"
         black, white = pixel_range or (0, 65535 if whole else 1)
         low, high = _extremes(raster, path)
-        slack = (white - black) / 512  # Less than this changes no 8-bit value.
+        slack = 0 if whole else (white - black) / 512  # Arithmetic on floats overshoots a little.
         if low < black - slack or high > white + slack:
             raise InputError(
                 f"{path}: its values run from {low:g} to {high:g}, but black and white are taken "
@@ -93,20 +93,21 @@ def unused_range(peaks: Sequence[int]) -> str | None:
 
 def suggest_range(paths: Sequence[Path]) -> dict[str, list[int]]:
     """The key `pixel_range` for `fedcss init`, if some images need it."""
-    if all(decode(str(path)).white for path in spread_over(paths)):
+    extremes, whole = list[float](), True
+    for path, raster in deep_images(list(map(str, paths))):
+        extremes += _extremes(raster, path)
+        whole &= raster.samples.dtype.kind != "f"
+    if not extremes:
         return {}
-    extremes, whole = [], True
-    for path in map(str, paths):
-        if not (raster := decode(path)).white:
-            extremes += _extremes(raster, path)
-            whole &= raster.samples.dtype.kind != "f"
     found = usual_range(min(extremes), max(extremes))
     return {} if found == [0, 65535 if whole else 1] else {"pixel_range": found}
 
 
-def spread_over(paths: Sequence[Path], count: int = 12) -> Sequence[Path]:
-    """A few files from all over a list."""
-    return paths[:: max(1, math.ceil(len(paths) / count))]
+def deep_images(paths: Sequence[str]) -> Iterator[tuple[str, Raster]]:
+    """Decode those files that do not say which value is white."""
+    for path in filter(may_be_deep, paths):
+        if not (raster := decode(path)).white:
+            yield path, raster
 
 
 def files_below(folder: Path, *, deep: bool = True) -> list[Path]:

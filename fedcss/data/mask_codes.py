@@ -12,7 +12,6 @@ from fedcss.core.errors import InputError
 from fedcss.core.labels import BACKGROUND
 from fedcss.data import mask_edges as edges
 from fedcss.data.decoding import Numbers, Raster, decode, has_palette
-from fedcss.data.images import spread_over
 from fedcss.data.mask_edges import FEW_VALUES, NOISE, StrayValuesError, packed, present
 from fedcss.data.mask_values import as_numbers, blacked_out, shown_values, stored_values, visible
 
@@ -67,7 +66,7 @@ def suggest_codes(masks: Sequence[Path]) -> dict[str, int | str]:
 
 def look_like_masks(paths: Sequence[Path]) -> bool:
     """Whether most of these files are flat areas, rather than photographs."""
-    some = spread_over(paths)
+    some = paths[:: len(paths) // 12 + 1]
     return 2 * sum(looks_like_mask(decode(str(path))) for path in some) >= len(some)
 
 
@@ -158,9 +157,8 @@ def _agreed(found: Sequence[_Found], colour: bool) -> set[int]:
     """The codes of all masks. A blurred one counts as the exact code that it is near."""
     exact = {code for one in found if not one.blurred for code in one.codes}
     votes = Counter(_rounded(c, colour) for one in found if one.blurred for c in one.codes)
-    favoured = dict.fromkeys(exact, len(found) + 1)
-    clusters = edges.merged({**votes, **favoured}, colour)
-    return exact | {code for code, count in clusters.items() if count}
+    clusters = edges.merged({**votes, **dict.fromkeys(exact, len(found) + 1)}, colour)
+    return exact | (clusters.keys() & votes.keys())
 
 
 def _rounded(code: int, colour: bool) -> int:

@@ -123,11 +123,11 @@ class _MaskFile:
                 return {name: self.seen}
             return read(shown)
 
-        if raster.white_is_zero or indexed:
-            stored_first = raster.white_is_zero or (code == 1 and len(present(self.stored())) <= 2)
-            return self._either(read_stored, read_shown, stored_first)
-        if self.seen is not None:
-            return self._either(read_stored, read_shown, stored_first=False)
+        if indexed:
+            by_index = code == 1 and self.shown().max() != 1 and raster.samples.max() <= 1
+            return self._either(read_stored, read_shown, by_index or self._hides_indices())
+        if raster.white_is_zero or self.seen is not None:
+            return self._either(read_stored, read_shown, raster.white_is_zero)
         return read_shown()
 
     def several_classes(self, codes: Codes) -> Regions:
@@ -165,12 +165,21 @@ class _MaskFile:
             greys = np.array([0, 255])
         elif (greys := as_numbers(raster.palette[None])) is None:
             return True
+        if self._hides_indices():
+            return True
         if not set(present(greys)) <= names.keys():
             used = set(present(greys.ravel()[raster.samples]))
             return used <= {0, 255} or not used <= names.keys()
         if set(present(greys)) == {0, 255} and 1 in names and self.shown().any():
             raise InputError(f"{self.path}: stores 0 and 1, and shows 0 and 255; {_CHOOSE}")
         return False
+
+    def _hides_indices(self) -> bool:
+        """Whether a palette shows several indices as one colour, and so cannot be what is meant."""
+        if (palette := self.raster.palette) is None or self.seen is not None:
+            return False
+        used = present(self.raster.samples)
+        return len(used) > 1 and len(np.unique(palette[used], axis=0)) == 1
 
     def _either(
         self, stored: Callable[[], Regions], shown: Callable[[], Regions], stored_first: bool

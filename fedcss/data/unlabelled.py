@@ -8,8 +8,7 @@ from PIL import Image
 from fedcss.core.errors import InputError
 from fedcss.core.labels import Task
 from fedcss.core.seeds import digest
-from fedcss.data.decoding import decode
-from fedcss.data.images import Range, open_image, unused_range, usual_range
+from fedcss.data.images import Range, deep_images, open_image, unused_range, usual_range
 from fedcss.data.own import OwnData
 from fedcss.data.source import Item, Source
 from fedcss.data.view import Example, View
@@ -54,11 +53,11 @@ def view_of_images(
 
 
 def _refuse_unused_range(files: Sequence[str]) -> None:
-    peaks = {}
-    for file in files:
-        raster = decode(file)
-        if not raster.white and raster.samples.dtype.kind != "f":
-            peaks[file] = int(raster.samples.max())
+    peaks = {
+        file: int(raster.samples.max())
+        for file, raster in deep_images(files)
+        if raster.samples.dtype.kind != "f"
+    }
     if cause := unused_range(list(peaks.values())):
         low, high = usual_range(0, max(peaks.values()))
         raise InputError(
