@@ -106,6 +106,13 @@ def test_a_site_without_a_readable_ledger_sends_nothing(tmp_path):
     assert reply.problems and not upload
 
 
+def test_a_damaged_list_of_the_units_already_summed_stops_the_site(tmp_path, caplog):
+    node(tmp_path)
+    next(tmp_path.glob("node/*/shelf/counted-0.json")).write_text("")
+    reply, upload = node(tmp_path, 1)
+    assert reply.problems and not upload and "counted-0.json is damaged" in caplog.text
+
+
 def spend(folder, step, request, dp=None, **options):
     terms = Terms(DifferentialPrivacy(noise_multiplier=0.5, **dp or {}), 1, 10)
     ledger = Ledger(folder, terms, **options)

@@ -22,7 +22,7 @@ class Upload(NamedTuple):
     file: Path
 
     def read(self) -> Payload:
-        return Payload(self.kind, load_arrays(self.file))
+        return Payload(self.kind, load_arrays(self.file, verify=False))
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Courier:
         withheld: Collection[str] = (),
     ) -> list[Upload]:
         """Send the model, or what the gate lets out of it. The uploads are in site order."""
-        model = load_arrays(model_file)
+        model = load_arrays(model_file, verify=action == "begin")
         outgoing = self.gate.outgoing(action, model)
         if 0 < len(outgoing) < len(model):
             save_arrays(model_file := self.spool / f"{action}.safetensors", outgoing)

@@ -97,7 +97,8 @@ class Federation:
             with self._phase("training", stage, activity):
                 uploads = collector.collect(model_file)
             with self._phase("aggregation", stage):
-                model, payloads = load_arrays(model_file), (upload.read() for upload in uploads)
+                model = load_arrays(model_file, verify=False)
+                payloads = (upload.read() for upload in uploads)
                 noisy = self._with_noise(stage, model, payloads, collector.answering)
                 self._publish(self.server.aggregate(model, noisy, stage.step, stage.round))
                 for upload in uploads:

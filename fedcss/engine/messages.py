@@ -40,6 +40,8 @@ class Reply:
     """The kind of the upload, if there is one."""
     problems: tuple[str, ...] = ()
     bad_input: bool = False
+    damaged: bool = False
+    """The problem is a stored file of the site's that cannot be read."""
     epsilon: float | None = None
     """What the site has spent so far, if this reply has cost it privacy."""
     budget_spent: bool = False
@@ -53,8 +55,11 @@ class Reply:
         if self.bad_input:
             raise InputError(*self.problems)
         if self.problems:
+            from fedcss.store.arrays import DamagedFileError  # It loads torch.
+
             where = f"step {request.step}, round {request.round}"
-            raise RunError(f"site '{request.site}' failed at {where}: {'; '.join(self.problems)}")
+            error = DamagedFileError if self.damaged else RunError
+            raise error(f"site '{request.site}' failed at {where}: {'; '.join(self.problems)}")
         return self
 
 

@@ -92,7 +92,8 @@ def mask(protocol: SecureSum, request: Request, download: Arrays) -> Payload:
     state = b"" if stage == "setup" else _to_bytes(load_arrays(path)["state"])
 
     def vector(order: str) -> Vector:
-        return _PIECE.validate_json(order).to_digits(load_arrays(_scratch(request, "addends")))
+        terms = load_arrays(_scratch(request, "addends"), verify=False)
+        return _PIECE.validate_json(order).to_digits(terms)
 
     reply, state = protocol.answer(request.seat, _to_bytes(message), state, vector)
     save_arrays(path, {"state": _from_bytes(state)})

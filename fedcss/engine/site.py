@@ -62,7 +62,7 @@ class SiteHost:
         except InputError as error:
             return Reply(problems=error.problems, bad_input=True)
         except RunError as error:
-            return Reply(problems=(str(error),))
+            return Reply(problems=(str(error),), damaged=isinstance(error, DamagedFileError))
         except Exception as error:
             if isinstance(error, torch.OutOfMemoryError):
                 advice = "lower training.batch_size or raise resources.gpus_per_site"
@@ -75,7 +75,7 @@ class SiteHost:
             torch.cuda.empty_cache()
 
     def _answer(self, request: Request) -> Reply:
-        download = load_arrays(request.download) if request.download else {}
+        download = _download(request)
         if request.action == "mask":
             payload = secure.mask(self.secure_sum, request, download)
             return _reply(request, self._release(request, payload, {}))
@@ -223,7 +223,7 @@ class SiteHost:
 
 
 def _download(request: Request) -> Arrays:
-    """The model as it was sent, which training has not changed. It has been verified already."""
+    """The model as it was sent, which training has not changed. The server has verified it."""
     return load_arrays(request.download, verify=False) if request.download else {}
 
 
