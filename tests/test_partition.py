@@ -1,10 +1,13 @@
 from collections import Counter
+from dataclasses import replace
 
 import pytest
+import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedcss.data.partition import partition
+import fedcss
+from fedcss.data.partition import loose_ends, partition, places
 from fedcss.data.source import Item
 from fedcss.data.splits import split_groups
 from fedcss.data.synthetic import Synthetic
@@ -31,9 +34,9 @@ def ids(view):
 def test_an_image_has_one_site_and_a_group_one_part(seed, count, kind):
     sites = list_sites(Population(count=count, partition=kind, protocol="2-1"), CLASSES, seed)
     held = partition(FRAMES, sites, Split(seed=seed), False)
-    places = [(i, site, p) for site in held for p, items in held[site].items.items() for i in items]
-    assert sorted(item.id for item, _, _ in places) == [item.id for item in FRAMES]
-    assert len({(item.group, site, part) for item, site, part in places}) == len(FRAMES) // 2
+    rows = [(i, site, p) for site in held for p, items in held[site].items.items() for i in items]
+    assert sorted(item.id for item, _, _ in rows) == [item.id for item in FRAMES]
+    assert len({(item.group, site, part) for item, site, part in rows}) == len(FRAMES) // 2
 
 
 @given(st.integers(0, 999), st.randoms(use_true_random=False))
@@ -88,3 +91,23 @@ def test_the_short_form_follows_its_protocol_in_a_seeded_order():
     assert steps(None) == [CLASSES[:2], CLASSES[2:3], CLASSES[3:]]
     assert steps(1) == steps(1)
     assert len({tuple(steps(seed)) for seed in range(10)}) > 3
+
+
+def test_frames_without_a_lesion_are_all_held_under_shares_by_class():
+    healthy = [Item(f"healthy-{at}", f"healthy-{at}", ()) for at in range(100)]
+    sites = list_sites(Population(count=5, partition="dirichlet"), CLASSES, 0)
+    assert len(places(partition(FRAMES + healthy, sites, Split(), False))) == len(FRAMES) + 100
+
+
+def test_a_class_that_a_given_split_does_not_train_on_is_named():
+    items = [replace(i, part="test" if "ulcer" in i.classes else "train") for i in FRAMES]
+    held = partition(items, list_sites(Population(count=2), CLASSES, 0), Split(), False)
+    assert list(loose_ends(held)) == [
+        "classes with no training image, which cannot be learnt: ulcer"
+    ]
+
+
+def test_a_protocol_may_not_start_with_more_classes_than_there_are(tmp_path):
+    path = tiny.write(tmp_path, tiny.CLASSIFICATION, sites={"count": 2, "protocol": "10-1"})
+    with pytest.raises(fedcss.InputError, match="protocol: starts with 10 classes, but there are"):
+        fedcss.check(path)

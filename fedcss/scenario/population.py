@@ -1,12 +1,14 @@
 """Spell out the short form of `sites`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from fedcss.core.labels import fold
+from fedcss.core.labels import BACKGROUND, fold
 from fedcss.core.seeds import derive_seed
+from fedcss.scenario.options import Problem
 from fedcss.scenario.schema import Arrival, Population, Site
+from fedcss.scenario.timeline import Step
 
 
 def list_sites(
@@ -33,6 +35,16 @@ def list_sites(
         f"site-{number:0{len(str(count))}}": Site(share=share, arrivals=arrivals)
         for number, share in enumerate(shares, start=1)
     }
+
+
+def protocol_problems(
+    sites: Population | Mapping[str, Site], steps: Sequence[Step]
+) -> Iterator[Problem]:
+    """Refuse a protocol that starts with more classes than there are: it would have one step."""
+    if isinstance(sites, Population) and sites.protocol:
+        first, count = int(sites.protocol.split("-")[0]), len({*steps[-1].classes} - {BACKGROUND})
+        if first > count:
+            yield ("sites", "protocol"), f"starts with {first} classes, but there are only {count}"
 
 
 def _arrivals(population: Population, order: list[str]) -> tuple[Arrival, ...]:

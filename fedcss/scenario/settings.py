@@ -43,13 +43,13 @@ class Split(Options):
     """How groups of images are divided into training, validation and test."""
 
     test: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    """The share of the images, by group and stratified by class."""
+    """The share of the images that is set aside for testing, in whole groups."""
     validation: Annotated[float, Field(ge=0, lt=1)] = 0.1
-    """Likewise. It does not change the test part."""
+    """The share of the images for validation. It does not change the test part."""
     public: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """The share of the training part that no site holds, and that anyone may see."""
     seed: NonNegativeInt = 0
-    """Of the split, and of every dealing of groups to sites and arrivals."""
+    """The seed of the split, and of the assignment of groups to sites and arrivals."""
 
     @model_validator(mode="after")
     def _leave_some_to_train_on(self) -> Self:
@@ -82,7 +82,7 @@ class Whitening(Options):
 
     file: LocalPath | None = None
     """From `fedcss pretrain`. Without one, it is fitted on `data.split.public`."""
-    components: PositiveInt = 128
+    components: Annotated[int, Field(ge=1, le=16_384)] = 128
 
 
 def _is_weights_file(backbone: str) -> bool:
@@ -92,16 +92,16 @@ def _is_weights_file(backbone: str) -> bool:
 class Model(Options):
     """The network, or for classification the frozen extractor."""
 
-    backbone: str = "vit_small_patch14_dinov2.lvd142m"
+    backbone: Annotated[str, Field(min_length=1)] = "vit_small_patch14_dinov2.lvd142m"
     """A timm name, or a weights file."""
     architecture: str | None = None
     """The timm name of the network that a weights file fits."""
     pretrained: bool = True
     """False gives seeded random weights."""
-    head_width: Annotated[int, Field(ge=8, multiple_of=8)] = 256
+    head_width: Annotated[int, Field(ge=8, le=4096, multiple_of=8)] = 256
     """Channels of the segmentation head."""
     output_stride: Annotated[Literal[8, 16], BeforeValidator(lambda value: int(str(value)))] = 16
-    """Of a ResNet in segmentation."""
+    """How many times smaller than the image a ResNet's last feature map is, in segmentation."""
     layers: Annotated[int, Field(ge=1, le=4)] = 1
     """How many of the backbone's four stages are read, counted from the last."""
     group_norm: Literal["head", "all"] | None = None
@@ -140,9 +140,9 @@ class Schedule(Options):
     """The training keys that may differ between step 0 and the later steps."""
 
     rounds: Rounds | None = None
-    updates: PositiveInt | None = None
-    """At one site in one round; 20 unless `epochs` is given."""
-    epochs: PositiveFloat | None = None
+    updates: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
+    """The gradient steps of one site in one round; 20 unless `epochs` is given."""
+    epochs: Annotated[float, Field(gt=0, le=10_000)] | None = None
     """In place of `updates`: passes over the current images in one round."""
     learning_rate: PositiveFloat | None = None
     encoder_rate_factor: NonNegativeFloat | None = None
@@ -162,22 +162,22 @@ class Training(Schedule):
     """Local training. `updates` and `epochs` count within one round at one site."""
 
     rounds: Rounds = 10
-    """In each step."""
+    """The rounds of each step."""
     learning_rate: PositiveFloat = 1e-3
-    """At the start of each step."""
+    """The learning rate at the start of each step."""
     optimizer: Literal["adamw", "sgd"] = "adamw"
     """SGD has Nesterov momentum 0.9. The state starts afresh in each round."""
     weight_decay: NonNegativeFloat = 1e-4
-    batch_size: Annotated[int, Field(ge=2)] = 16
+    batch_size: Annotated[int, Field(ge=2, le=16_384)] = 16
     """Batches are always full: a small site repeats images under other crops."""
     milestones: tuple[Fraction, ...] = ()
     """The shares of a step after which the rate falls tenfold. By default it decays smoothly."""
-    smallest_crop: Annotated[float, Field(gt=0, le=1)] = 0.5
-    """As a share of the image's area."""
+    smallest_crop: Annotated[float, Field(ge=0.001, le=1)] = 0.5
+    """The smallest random crop, as a share of the image's area."""
     flips: Literal["horizontal", "both"] = "horizontal"
     loss_stride: Annotated[int, Field(ge=1, le=16)] = 1
     """Losses are computed at every n-th pixel, which is much quicker on a CPU."""
-    views: PositiveInt = 4
+    views: Annotated[int, Field(ge=1, le=1000)] = 4
     """With a frozen encoder: the augmented copies of each image that are encoded, once a step."""
     later: Schedule = Schedule()
     """Other values for the steps after 0."""
@@ -217,16 +217,16 @@ class DifferentialPrivacy(Options):
     """The Gaussian mechanism, for adding or removing one unit."""
 
     epsilon: Annotated[float, Field(ge=0.01, le=1000)] | None = None
-    """For each site, over the whole run."""
-    noise_multiplier: Annotated[float, Field(ge=0.1)] | None = None
+    """The privacy loss that each site may spend over the whole run."""
+    noise_multiplier: Annotated[float, Field(ge=0.1, le=1e6)] | None = None
     """In place of `epsilon`: the noise, in units of the sensitivity."""
     delta: Annotated[float, Field(ge=1e-12, le=0.01)] = 1e-5
     unit: Literal["image", "group", "site"] = "group"
     budget: PositiveFloat | None = None
     """A site releases nothing that would take its epsilon above this."""
-    clip: PositiveFloat = 1.0
+    clip: Annotated[float, Field(ge=1e-9, le=1e9)] = 1.0
     """The largest norm of a unit's gradient, or of a site's change to the weights."""
-    sample_rate: Annotated[float, Field(gt=0, le=1)] = 0.1
+    sample_rate: Annotated[float, Field(ge=1e-6, le=1)] = 0.1
     """The chance of each unit to be in an update."""
     replay_rate: Annotated[float, Field(gt=0, le=1)] = 0.1
     """The chance of each image to become a source of replay."""
@@ -296,11 +296,11 @@ class Settings(Options):
     """A scenario without its sites."""
 
     name: Name
-    """Of the run and its folder. By default, the file's stem."""
+    """The name of the run and its folder. By default, the file's stem."""
     description: str = ""
     task: Task
     seed: NonNegativeInt = 0
-    """Of training, generators and participation; never of privacy noise."""
+    """The seed of training, generators and participation; never of privacy noise."""
     data: AnyData
     model: Model = Model()
     strategy: Annotated[SerializeAsAny[Named], chosen("strategy", "name")]

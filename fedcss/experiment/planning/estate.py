@@ -16,6 +16,7 @@ from fedcss.data.splits import split_groups
 from fedcss.experiment.planning.separation import Separation
 from fedcss.experiment.planning.survey import SPLITTING_KEYS, Survey, likeness, survey
 from fedcss.scenario.options import Location, Problem, invalid
+from fedcss.scenario.population import protocol_problems
 from fedcss.scenario.schema import Population, Scenario, Site
 from fedcss.scenario.timeline import Step
 
@@ -64,6 +65,8 @@ class Estate:
     def allot(
         self, scenario: Scenario, sites: Mapping[str, Site], steps: Sequence[Step]
     ) -> Allotment:
+        if problems := list(protocol_problems(scenario.sites, steps)):
+            raise invalid(problems)
         options = scenario.task, scenario.retain, scenario.labelling, _unit(scenario)
         data = scenario.data, _sources(scenario, sites), _lists_classes(scenario)
         key = digest(data, options, list(sites.items()))
