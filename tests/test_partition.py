@@ -100,7 +100,10 @@ def test_frames_without_a_lesion_are_all_held_under_shares_by_class():
 
 
 def test_a_class_that_a_given_split_does_not_train_on_is_named():
-    items = [replace(i, part="test" if "ulcer" in i.classes else "train") for i in FRAMES]
+    items = [
+        replace(item, group=item.id, part="test" if "ulcer" in item.classes else "train")
+        for item in FRAMES
+    ]
     held = partition(items, list_sites(Population(count=2), CLASSES, 0), Split(), False)
     assert list(loose_ends(held)) == [
         "classes with no training image, which cannot be learnt: ulcer"

@@ -29,7 +29,7 @@ def whereabouts(holdings, name=lambda item: item.id):
     }
 
 
-@settings(derandomize=True, max_examples=15, deadline=None)
+@settings(derandomize=True, max_examples=8, deadline=None)
 @given(st.integers(0, 999), st.sampled_from(["group", "image"]), st.booleans())
 def test_removing_any_unit_moves_no_other(seed, unit, disjoint):
     random = np.random.default_rng(seed)

@@ -59,18 +59,18 @@ def draw(items: Iterable[Item], shares: Shares, seed: int) -> dict[str, int]:
     No group has a say in where another goes, as differential privacy needs. In return the shares
     hold only on average.
     """
-    classes: dict[str, set[str]] = defaultdict(set)
+    classes: dict[tuple[str, str], set[str]] = defaultdict(set)
     for item in items:
-        classes[item.group].update(item.classes or (HEALTHY,))
+        classes[item.origin, item.group].update(item.classes or (HEALTHY,))
 
     @cache
     def bounds(names: frozenset[str]) -> list[float]:
         return list(accumulate(np.mean([shares(name) for name in sorted(names)], axis=0)))
 
     hands = {}
-    for group, names in classes.items():
+    for (origin, group), names in classes.items():
         ends = bounds(frozenset(names))
-        lot = derive_seed(seed, fold(group)) % LOTS / LOTS
+        lot = derive_seed(seed, fold(group.removeprefix(f"{origin}/"))) % LOTS / LOTS
         hands[group] = bisect_right(ends, lot * ends[-1])
     return hands
 
