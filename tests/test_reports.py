@@ -2,7 +2,6 @@
 
 import csv
 import shutil
-import statistics
 import subprocess
 from html.parser import HTMLParser
 from xml.etree import ElementTree
@@ -133,11 +132,8 @@ class TestABatch:
             scores.filter(like="local").to_numpy() - scores.filter(like="ncm").to_numpy()
         ).tolist()
         assert (best["series"], best["runs"]) == ("strategy=ncm (no groups)", "2")
-        margin = 12.706 * statistics.stdev(differences) / 2**0.5
-        assert (
-            other["paired difference from the best"]
-            == f"'{sum(differences) / 2:.1f} ± {margin:.1f}"
-        )
+        assert other["paired difference from the best"].startswith(f"'{sum(differences) / 2:.1f}")
+        assert other["its ± is a 95% interval over"] == "2 splits"
 
     def test_site_names_stay_inside_the_run_folder(self, batch):
         assert (

@@ -1,18 +1,28 @@
 """All that an audit looks at: a run's folder, and the truth about who held which image."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
+import torch
+from torch import Tensor
+
+from fedcss.core.labels import SERVER
 from fedcss.core.payloads import Arrays
 from fedcss.core.seeds import derive_seed
 from fedcss.data.partition import Holdings
+from fedcss.data.selection import selector
 from fedcss.data.source import Item, Source
 from fedcss.data.view import Example, View, training_view
+from fedcss.method.pixels import label_maps_of
 from fedcss.method.protocol import Strategy
+from fedcss.scenario.schema import Site
 from fedcss.scenario.settings import Settings
 from fedcss.scenario.timeline import Step
 from fedcss.store.arrays import load_arrays
+from fedcss.store.files import read_csv
 from fedcss.store.run_folder import SUM, RunFolder
 
 
@@ -25,6 +35,8 @@ class Verdict(NamedTuple):
     item: Item
     member: bool
     score: float
+    context: Hashable = None
+    """Whatever else may move the score. Only images with the same context are compared."""
 
 
 class Sent(NamedTuple):
@@ -40,14 +52,26 @@ class Case:
     settings: Settings
     strategy: Strategy
     steps: tuple[Step, ...]
+    sites: Mapping[str, Site]
     holdings: Mapping[str, Holdings]
     source: Source
     folder: RunFolder
 
-    @property
+    @cached_property
     def recorded(self) -> bool:
-        """Whether the run kept its uploads and the models of its earlier steps."""
-        return self.folder.record(0, "").parent.is_dir()
+        """Whether the run kept all its uploads, and the models of all its earlier steps.
+
+        A run that release 0.1.0 began has a record only from where a later one resumed it.
+        """
+        kinds = {kind.name for kind in self.strategy.sends(self.settings)}
+        seats = {site: seat for seat, site in enumerate(self.holdings)}
+        needed = {f"{step.index}-model" for step in self.steps[:-1]} | {
+            f"{row['step']}-{seats[row['sender']]}"
+            for row in self._rows("messages")
+            if row["receiver"] == SERVER and row["kind"] in kinds
+        }
+        kept = self.folder.record(0, "").parent.glob("*.safetensors")
+        return needed <= {"-".join(path.stem.split("-")[:2]) for path in kept}
 
     def arriving(self, site: str, step: Step) -> View:
         return training_view(self.source, self.holdings[site], step.index, retained=False)
@@ -59,6 +83,30 @@ class Case:
     def view(self, site: str, items: list[Item], step: Step) -> View:
         return View(site, self.source, tuple(Example(i, step.classes) for i in items), step.classes)
 
+    def selections(self, site: str, item: Item) -> tuple[bool, ...]:
+        """Whether each of the site's arrivals that select their images, say by year, fits one."""
+        arrivals = self.sites[site].arrivals
+        return tuple(selector(arrival.select)(item) for arrival in arrivals if arrival.select)
+
+    def shelf(self, site: str) -> Path:
+        """Where the site keeps its replay."""
+        return self.folder.site(list(self.holdings).index(site), site) / "shelf"
+
+    def scored(self, model: Arrays, view: View) -> Iterator[tuple[Tensor, Tensor]]:
+        """A model's scores for a view's images with their true classes, in batches."""
+        classes = view.labelled
+        if self.settings.task == "segmentation":
+            truths = label_maps_of(view, classes)
+        else:
+            truths = torch.tensor([classes.index(one.classes[0]) for one in view.examples])
+        for scores in self.strategy.predictor(self.settings, model, classes).scores(view):
+            truth, truths = truths[: len(scores)].long(), truths[len(scores) :]
+            yield scores.cpu().float().clamp_min(-1e4), truth
+
+    def answering(self, step: Step) -> tuple[str, ...]:
+        """The sites that were not absent from the first round of a step."""
+        return tuple(site for site in self.holdings if (step.index, site) not in self._absent)
+
     def model_after(self, step: Step, site: str) -> Arrays | None:
         if step != self.steps[-1]:
             path = self.folder.record(step.index, "model")
@@ -68,12 +116,19 @@ class Case:
         return load_arrays(own if own.is_file() else self.folder.model)
 
     def uploads(self, when: str) -> Iterator[Sent]:
-        """Of the round `when` in each step, `0` or `last`. A secure sum is from all sites."""
+        """Of the round `when` in each step, `0` or `last`. A secure sum is from all that answered."""
         senders = {str(seat): (site,) for seat, site in enumerate(self.holdings)}
         for step in self.steps:
-            for sender, sites in (senders | {SUM: tuple(self.holdings)}).items():
+            for sender, sites in (senders | {SUM: self.answering(step)}).items():
                 if (path := self.folder.record(step.index, f"{sender}-{when}")).is_file():
                     yield Sent(step, sites, load_arrays(path))
+
+    @cached_property
+    def _absent(self) -> set[tuple[int, str]]:
+        return {(int(r["step"]), r["site"]) for r in self._rows("absences") if r["round"] == "0"}
+
+    def _rows(self, table: str) -> list[dict[str, str]]:
+        return read_csv(self.folder.table(table))
 
 
 def lot(group: str, purpose: str, hands: int) -> int:

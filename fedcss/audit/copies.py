@@ -89,7 +89,7 @@ def patch_distances(picture: Tensor, source: Tensor) -> Tensor:
 
 
 def _pairs(case: Case, site: str) -> Iterator[Pair]:
-    shelf = case.folder.site(list(case.holdings).index(site), site) / "shelf"
+    shelf = case.shelf(site)
     training = {item.id: item for item in case.holdings[site].items["train"]}
     gallery = sorted(training.values(), key=lambda item: lot(item.id, "gallery", 2**30))[:GALLERY]
     for step in (step for step in case.steps if (shelf / SAMPLES.format(step.index)).is_file()):

@@ -1,6 +1,6 @@
 """One observer's audit: every test that applies to what the strategy shares."""
 
-from collections import defaultdict
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,9 +8,11 @@ from typing import Any
 
 from fedcss.audit import rates
 from fedcss.audit.case import Case, Verdict
+from fedcss.audit.layout import FALSE_POSITIVE_RATES
 from fedcss.audit.losses import LossTests
+from fedcss.audit.matching import Unit, grouped_by
 from fedcss.audit.releases import Features, Observer, releases
-from fedcss.audit.statistics import StatisticsTests
+from fedcss.audit.statistics import CROSS_FITTED, StatisticsTests
 from fedcss.audit.structure import exposures
 from fedcss.method.classification.base import FeatureClassifier
 from fedcss.method.statistics.base import FrozenMethod
@@ -26,26 +28,28 @@ class Auditor:
     claim: dict[str, Any] | None
     """The `privacy` of the run's summary."""
 
-    def audit(self, observer: Observer, unit: rates.Unit) -> dict[str, Any]:
+    def audit(self, observer: Observer, unit: Unit) -> dict[str, Any]:
         case = self.case
         found: dict[str, Any] = {"observer": observer, "unit": unit}
         isolated = releases(case, observer) if isinstance(case.strategy, FrozenMethod) else None
         verdicts: Iterable[Verdict]
         if isolated is not None and self._features:
-            testable = (one for one in isolated if KNOWN_FIELDS & one.summary.keys())
-            verdicts = (verdict for one in testable for verdict in self._statistics.verdicts(one))
+            testable = [one for one in isolated if KNOWN_FIELDS & one.summary.keys()]
+            verdicts = self._statistics.verdicts(testable)
         else:
             verdicts = self._losses.verdicts(observer)
-        by_test = defaultdict(list)
-        for verdict in verdicts:
-            by_test[verdict.test].append(verdict)
+        scored = (verdict for verdict in verdicts if math.isfinite(verdict.score))
+        by_test = grouped_by(scored, lambda verdict: verdict.test)
         delta = self.claim["delta"] if self.claim else 0
-        found["tests"] = {test: rates.findings(some, unit, delta) for test, some in by_test.items()}
+        found["tests"] = {
+            test: rates.findings(some, unit, delta, tests=len(by_test), reused=test in CROSS_FITTED)
+            for test, some in by_test.items()
+        }
         if isolated is not None:
             found["exposures"] = exposures(case, isolated, self._features)
         return found | {"ceiling": self._ceiling(observer, unit)}
 
-    def _ceiling(self, observer: Observer, unit: rates.Unit) -> dict[str, float] | None:
+    def _ceiling(self, observer: Observer, unit: Unit) -> dict[str, float] | None:
         """The rates that no test can pass, if the claim covers this observer and unit."""
         claim = self.claim
         if (
@@ -56,9 +60,7 @@ class Auditor:
             return None
         bound = highest_gaussian_rate if claim["sample_rate"] == 1 else highest_rate
         epsilon = max(1e-6, *claim["epsilon"].values())
-        return {
-            str(rate): bound(rate, epsilon, claim["delta"]) for rate in rates.FALSE_POSITIVE_RATES
-        }
+        return {str(rate): bound(rate, epsilon, claim["delta"]) for rate in FALSE_POSITIVE_RATES}
 
     @cached_property
     def _features(self) -> Features | None:

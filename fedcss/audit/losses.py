@@ -2,23 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fedcss.audit.candidates import Candidate, arrived, replayed
 from fedcss.audit.case import Case, Verdict, lot
 from fedcss.audit.releases import Observer
-from fedcss.core.labels import BACKGROUND, IGNORE
+from fedcss.core.labels import IGNORE
 from fedcss.core.payloads import WEIGHTS, Arrays, Payload
 from fedcss.data.partition import Holdings
 from fedcss.data.source import Item
-from fedcss.method.pixels import label_maps_of
-from fedcss.method.replay.memory import RECORD, read_record
 from fedcss.scenario.timeline import Step
 
-MOST_PER_CLASS = 300
-"""Members, and non-members, of one class at one site."""
 REFERENCES = 2
 
 
@@ -61,58 +59,34 @@ class LossTests:
     def _judge(self, step: Step, site: str, losses: Tensor | None) -> Iterator[Verdict]:
         if losses is None:
             return
-        candidates, items = self._candidates(step, site), self._items(step, site)
-        scores = {"loss threshold": -losses}
+        items, scores = self._items(step, site), {"loss threshold": -losses}
         without = [self._after(reference, step, site) for reference in self.references]
         if without and all(one is not None for one in without):
             lacking = torch.tensor([lot(item.group, "half", REFERENCES) for item in items])
-            outside = torch.stack([one for one in without if one is not None]).gather(
-                0, lacking[None]
-            )[0]
-            scores["reference models"] = outside - losses
-        sources, positions = (
-            self._sources(step, site),
-            {item.id: at for at, item in enumerate(items)},
-        )
+            outside = torch.stack([one for one in without if one is not None])
+            scores["reference models"] = outside.gather(0, lacking[None])[0] - losses
         for test, values in scores.items():
-            for label, item, member in candidates:
-                verdict = Verdict(
-                    f"{test}, step {step.index}",
-                    site,
-                    label,
-                    item,
-                    member,
-                    values[positions[item.id]].item(),
-                )
-                yield verdict
-                if sources and (item.id in sources or not member):
-                    yield verdict._replace(test=f"{verdict.test}: sources of replay")
+            by_id = {item.id: score for item, score in zip(items, values.tolist(), strict=True)}
+            for suffix, candidates in self._candidates[step.index, site].items():
+                name = f"{test}, step {step.index}{suffix}"
+                for label, item, member, context in candidates:
+                    yield Verdict(name, site, label, item, member, by_id[item.id], context)
 
-    def _candidates(self, step: Step, site: str) -> list[tuple[str, Item, bool]]:
-        """Each with a class that it shows, and whether it had arrived by then."""
-        case, sources = self.case, self._sources(step, site)
-        views = [case.arriving(site, earlier) for earlier in case.steps[: step.index + 1]]
-        candidates = []
-        for label in (label for label in step.classes if label != BACKGROUND):
-            members = {
-                one.item.id: one.item for view in views for one in view.showing(label).examples
-            }
-            others = [item for item in case.held_out(site) if label in item.classes]
-            for member, items in ((True, members.values()), (False, others)) if members else ():
-                drawn = sorted(
-                    items, key=lambda i: (i.id not in sources, lot(i.group, "order", 2**30))
-                )
-                candidates += [(label, item, member) for item in drawn[:MOST_PER_CLASS]]
-        return candidates
+    @cached_property
+    def _candidates(self) -> dict[tuple[int, str], dict[str, list[Candidate]]]:
+        """By step and site, and then by how the name of their test ends."""
+        found = {}
+        for site in self.case.holdings:
+            sources: list[Candidate] = []
+            for step in self.case.steps:
+                everyone = arrived(self.case, step, site)
+                found[step.index, site] = {"": everyone, ": sources of replay": sources}
+                sources = [*sources, *replayed(self.case, step, site)]
+        return found
 
     def _items(self, step: Step, site: str) -> list[Item]:
-        return list({item.id: item for _, item, _ in self._candidates(step, site)}.values())
-
-    def _sources(self, step: Step, site: str) -> set[str]:
-        """The images that the site has imitated before a step, and so is still learning from."""
-        shelf = self.case.folder.site(list(self.case.holdings).index(site), site) / "shelf"
-        paths = (shelf / RECORD.format(index) for index in range(step.index))
-        return {name for path in paths if path.is_file() for name in read_record(path)["sources"]}
+        candidates = self._candidates[step.index, site].values()
+        return list({one.item.id: one.item for some in candidates for one in some}.values())
 
     def _after(self, run: Case, step: Step, site: str) -> Tensor | None:
         if (key := (run.folder, step, site)) not in self.known:
@@ -123,15 +97,7 @@ class LossTests:
     def _losses(self, run: Case, model: Arrays, step: Step, site: str) -> Tensor | None:
         if not (view := self.case.view(site, self._items(step, site), step)):
             return None
-        if run.settings.task == "segmentation":
-            truths = label_maps_of(view, step.classes)
-        else:
-            truths = torch.tensor([step.classes.index(one.classes[0]) for one in view.examples])
-        losses = []
-        for scores in run.strategy.predictor(run.settings, model, step.classes).scores(view):
-            truth, truths = truths[: len(scores)].long(), truths[len(scores) :]
-            losses.append(surprise(scores.cpu().float().clamp_min(-1e4), truth))
-        return torch.cat(losses)
+        return torch.cat([surprise(*batch) for batch in run.scored(model, view)])
 
 
 def surprise(scores: Tensor, truth: Tensor) -> Tensor:

@@ -1,136 +1,150 @@
 """From scores to a ROC, with intervals. No rate is given that the sample cannot support."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import stats
-from sklearn.metrics import roc_auc_score, roc_curve
+from scipy import optimize, stats
+from sklearn.metrics import roc_curve
 
-from fedcss.audit.case import Verdict, lot
+from fedcss.audit.case import Verdict
+from fedcss.audit.layout import FALSE_POSITIVE_RATES
+from fedcss.audit.matching import Sample, Scores, Unit, grouped_by, matched, shuffled, stratified
 
-Unit = Literal["image", "group"]
-Scores = NDArray[np.float64]
-
-FALSE_POSITIVE_RATES = (0.1, 0.01, 0.001)
 RISK = 0.05
 FEWEST_FOR_AUC = 10
 ROC_POINTS = 60
 
 
-def supported(false_positive_rate: float, non_members: int) -> bool:
+def supported(false_positive_rate: float, non_members: float) -> bool:
     """Whether seeing no false positive at all would show the rate to be that low."""
     return non_members > 0 and 1 - RISK ** (1 / non_members) <= false_positive_rate
 
 
-def true_positive_rate(members: Scores, others: Scores, rate: float) -> dict[str, float] | None:
+def true_positive_rate(
+    members: Sample | Scores, others: Sample | Scores, rate: float
+) -> dict[str, float] | None:
     """The threshold comes from the non-members alone, and the interval allows for its error too."""
-    if not (len(members) and supported(rate, len(others))):
+    members, others = _sample(members), _sample(others)
+    if not (members.size and supported(rate, others.size)):
         return None
-    thresholds = np.concatenate([[np.inf], -np.sort(-others), [-np.inf]])
-    strict, lax = stats.binom.interval(1 - RISK / 2, len(others), rate)
-    found = [
-        int((members > thresholds[int(k)]).sum()) for k in (rate * len(others) + 1, strict, lax + 1)
-    ]
+    order, count = np.argsort(-others.scores), int(others.size)
+    ranks = np.concatenate([[0], others.weights[order].cumsum() * count]).round(6)
+    thresholds = np.concatenate([[np.inf], others.scores[order], [-np.inf]])
+    strict, lax = stats.binom.interval(1 - RISK / 2, count, rate)
+    value, low, high = (
+        float(np.average(members.scores > threshold, weights=members.weights))
+        for threshold in thresholds[ranks.searchsorted([int(rate * count + 1), strict, lax + 1])]
+    )
     return {
-        "value": found[0] / len(members),
-        "low": _clopper_pearson(found[1], len(members))[0],
-        "high": _clopper_pearson(found[2], len(members))[1],
+        "value": value,
+        "low": _lowest_share(low, members.size),
+        "high": 1 - _lowest_share(1 - high, members.size),
     }
 
 
-def area(members: Scores, others: Scores) -> dict[str, float] | None:
-    """The AUC, with Hanley and McNeil's interval."""
-    m, n = len(members), len(others)
-    if min(m, n) < FEWEST_FOR_AUC:
+def area(
+    members: Sample | Scores, others: Sample | Scores, risk: float = RISK, *, reused: bool = False
+) -> dict[str, float] | None:
+    """The AUC, with Newcombe's score interval, which keeps its width at 0 and 1.
+
+    The interval is widened wherever DeLong's estimate finds more variance than Newcombe's formula.
+    Non-members are `reused` if they are also each other's references. Every pair of them then
+    enters two scores, which at most doubles their part of the variance.
+    """
+    members, others = _sample(members), _sample(others)
+    if min(members.size, others.size) < FEWEST_FOR_AUC:
         return None
-    auc = float(roc_auc_score(*_labelled(members, others)))
-    first, second = auc / (2 - auc) - auc**2, 2 * auc**2 / (1 + auc) - auc**2
-    margin = 1.96 * math.sqrt(
-        max(0, auc * (1 - auc) + (m - 1) * first + (n - 1) * second) / (m * n)
-    )
-    return {"value": auc, "low": max(0, auc - margin), "high": min(1, auc + margin)}
+    m, n = members.size, others.size / (2 if reused else 1)
+    beaten, beating = _placements(members, others), 1 - _placements(others, members)
+    auc = round(float(members.weights @ beaten), 12)
+
+    def variance(at: float) -> float:
+        pairs = 1 + ((m + n) / 2 - 1) * ((1 - at) / (2 - at) + at / (1 + at))
+        return at * (1 - at) * pairs / (m * n)
+
+    delong = members.weights @ (beaten - auc) ** 2 / (m - 1)
+    delong += others.weights @ (beating - auc) ** 2 / (n - 1)
+    widening = max(1, delong / variance(auc)) if 0 < auc < 1 else 1
+    squared_limit = widening * stats.norm.isf(risk / 2) ** 2
+
+    def end(bound: float) -> float:
+        if auc == bound:
+            return bound
+        near = auc + 1e-9 * (bound - auc)
+        return optimize.brentq(lambda x: (x - auc) ** 2 - squared_limit * variance(x), near, bound)
+
+    return {"value": auc, "low": float(end(0)), "high": float(end(1))}
 
 
-def least_epsilon(members: Scores, others: Scores, delta: float) -> float:
+def least_epsilon(members: Sample, others: Sample, delta: float) -> float:
     """A lower bound that these results prove. Above a claimed epsilon it would signal a fault."""
     found = ((true_positive_rate(members, others, rate), rate) for rate in FALSE_POSITIVE_RATES)
     ratios = [(tpr["low"] - delta) / rate for tpr, rate in found if tpr]
     return math.log(max([1, *ratios]))
 
 
-def findings(verdicts: Sequence[Verdict], unit: Unit, delta: float) -> dict[str, Any]:
-    """Of one test: overall, by site and by class, and with membership shuffled as a control."""
-    members, others = by_unit(verdicts, unit)
-    shuffled = by_unit(_shuffled(verdicts), unit)
+def findings(
+    verdicts: Sequence[Verdict], unit: Unit, delta: float, *, tests: int = 1, reused: bool = False
+) -> dict[str, Any]:
+    """Of one test: overall, by site and by class, and with membership shuffled as a control.
+
+    `auc_among_tests` has the interval that still holds if the highest of so many `tests` is picked.
+    """
+    strata = stratified(verdicts, unit)
+    members, others = matched(strata)
 
     def broken_down(key: Callable[[Verdict], str]) -> dict[str, Any]:
-        return {
-            name: _rates(*by_unit(part, unit)) for name, part in _sorted_by(verdicts, key).items()
-        }
+        parts = grouped_by(verdicts, key).items()
+        return {name: _rates(*matched(stratified(part, unit)), reused) for name, part in parts}
 
-    return _rates(members, others) | {
+    return _rates(members, others, reused) | {
+        "auc_among_tests": area(members, others, RISK / tests, reused=reused),
         "least_epsilon": least_epsilon(members, others, delta),
-        "shuffled_auc": area(*shuffled),
+        "shuffled_auc": area(*matched(shuffled(strata))),
         "roc": _roc(members, others),
         "by_site": broken_down(lambda verdict: verdict.site),
         "by_class": broken_down(lambda verdict: verdict.label),
     }
 
 
-def by_unit(verdicts: Iterable[Verdict], unit: Unit) -> tuple[Scores, Scores]:
-    """One score a group, so that they are independent: its mean, or one image's at random."""
-    sides: tuple[list[float], list[float]] = [], []
-    for alike in _sorted_by(verdicts, lambda verdict: verdict.item.group).values():
-        if unit == "image":
-            alike = [min(alike, key=lambda verdict: lot(verdict.item.id, "image", 2**30))]
-        sides[not alike[0].member].append(sum(one.score for one in alike) / len(alike))
-    return np.array(sides[0]), np.array(sides[1])
-
-
-def _rates(members: Scores, others: Scores) -> dict[str, Any]:
+def _rates(members: Sample, others: Sample, reused: bool) -> dict[str, Any]:
     return {
-        "members": len(members),
-        "non_members": len(others),
-        "auc": area(members, others),
+        "members": len(members.scores),
+        "non_members": len(others.scores),
+        "auc": area(members, others, reused=reused),
         "tpr": {str(r): true_positive_rate(members, others, r) for r in FALSE_POSITIVE_RATES},
     }
 
 
-def _roc(members: Scores, others: Scores) -> list[list[float]]:
+def _roc(members: Sample, others: Sample) -> list[list[float]]:
     """From the lowest false-positive rate that the sample supports."""
-    if min(len(members), len(others)) < FEWEST_FOR_AUC:
+    if min(members.size, others.size) < FEWEST_FOR_AUC:
         return []
-    false, true, _ = roc_curve(*_labelled(members, others))
-    rates = np.geomspace(1 - RISK ** (1 / len(others)), 1, ROC_POINTS)
+    truth = np.repeat([1, 0], [len(members.scores), len(others.scores)])
+    scores, weights = map(np.concatenate, zip(members, others, strict=True))
+    false, true, _ = roc_curve(truth, scores, sample_weight=weights, drop_intermediate=False)
+    rates = np.geomspace(1 - RISK ** (1 / others.size), 1, ROC_POINTS)
     return np.stack([rates, true[np.searchsorted(false, rates, "right") - 1]], 1).round(5).tolist()
 
 
-def _shuffled(verdicts: Sequence[Verdict]) -> list[Verdict]:
-    """Within each site and class, so that a difference between those would still show."""
-    random, membership = np.random.default_rng(0), dict[str, bool]()
-    for cell in _sorted_by(verdicts, lambda verdict: f"{verdict.site}\0{verdict.label}").values():
-        groups = {verdict.item.group: verdict.member for verdict in cell}
-        membership |= dict(zip(groups, random.permutation(list(groups.values())), strict=True))
-    return [verdict._replace(member=bool(membership[verdict.item.group])) for verdict in verdicts]
+def _sample(scores: Sample | Scores) -> Sample:
+    """Plain scores weigh the same."""
+    if isinstance(scores, Sample):
+        return scores
+    return Sample(scores, np.ones(len(scores)) / len(scores))
 
 
-def _sorted_by(
-    verdicts: Iterable[Verdict], key: Callable[[Verdict], str]
-) -> dict[str, list[Verdict]]:
-    parts = defaultdict(list)
-    for verdict in verdicts:
-        parts[key(verdict)].append(verdict)
-    return parts
+def _placements(sample: Sample, rivals: Sample) -> Scores:
+    """For each score, the share of the rivals that lie below it. A tie counts half."""
+    order = rivals.scores.argsort()
+    below, ranked = np.concatenate([[0], rivals.weights[order].cumsum()]), rivals.scores[order]
+    ends = ranked.searchsorted(sample.scores, "left"), ranked.searchsorted(sample.scores, "right")
+    return np.asarray(below[ends[0]] + below[ends[1]]) / 2
 
 
-def _labelled(members: Scores, others: Scores) -> tuple[Scores, Scores]:
-    return np.repeat([1.0, 0.0], [len(members), len(others)]), np.concatenate([members, others])
-
-
-def _clopper_pearson(hits: int, trials: int) -> tuple[float, float]:
-    interval = stats.binomtest(hits, trials).proportion_ci(1 - RISK / 2)
-    return float(interval.low), float(interval.high)
+def _lowest_share(share: float, trials: float) -> float:
+    """The lower end of Clopper and Pearson's interval, with half of the risk."""
+    hits = share * trials
+    return float(stats.beta.ppf(RISK / 4, hits, trials - hits + 1)) if hits > 1e-9 else 0.0

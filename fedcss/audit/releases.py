@@ -45,7 +45,8 @@ def releases(case: Case, observer: Observer) -> list[Release]:
     """Another site sees what each step adds, and a holder the total. Mixtures are never summed."""
     method = case.strategy
     assert isinstance(method, FrozenMethod)
-    sent = [(one.step, release) for one in case.uploads("0") for release in _parts(case, one)]
+    uploads = case.uploads("0") if case.recorded else ()
+    sent = [(one.step, release) for one in uploads for release in _parts(case, one)]
     if observer == "server" or (sent and not method.sends(case.settings)[0].additive):
         return [release for _, release in sent]
     if observer == "holder":
@@ -67,11 +68,12 @@ def _parts(case: Case, sent: Sent) -> Iterator[Release]:
 
 
 def _final(case: Case, sent: Sequence[Release]) -> Iterator[Release]:
-    """Without a record, all that min_count lets out is taken to have been sent."""
-    summaries, sites = by_class(case.model_after(case.steps[-1], "") or {}), tuple(case.holdings)
+    """Without a record, sites that answered are taken to have sent all that min_count allows."""
+    summaries = by_class(case.model_after(case.steps[-1], "") or {})
     for label in (label for label in case.steps[-1].classes if class_key(label) in summaries):
         parts = [release.members for release in sent if release.label == label]
-        if members := sum(parts or (_behind(case, sites, s, label) for s in case.steps), ()):
+        assumed = (_behind(case, case.answering(step), step, label) for step in case.steps)
+        if members := sum(parts or assumed, ()):
             yield Release(label, summaries[class_key(label)], members)
 
 

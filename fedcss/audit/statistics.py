@@ -5,7 +5,7 @@ and each fold is judged by the others, so that no image is ever compared with it
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,6 +19,9 @@ from fedcss.core.payloads import Arrays
 from fedcss.learning import mixtures
 from fedcss.learning.moments import symmetric
 
+TRACING, LIKELIHOOD_RATIO = "tracing", "mixture likelihood ratio"
+CROSS_FITTED = (TRACING, LIKELIHOOD_RATIO)
+"""The tests in which the non-members are each other's references."""
 FOLDS = 5
 FEWEST_REFERENCES = 3
 MOST_EVIDENCE = 2.0
@@ -30,8 +33,29 @@ class StatisticsTests:
     case: Case
     features: Features
 
-    def verdicts(self, release: Release) -> Iterator[Verdict]:
-        others = self._held_out(release.label, release.sites)
+    def verdicts(self, releases: Sequence[Release]) -> Iterator[Verdict]:
+        for number, (release, others) in enumerate(
+            zip(releases, self._dealt(releases), strict=True)
+        ):
+            yield from self._judge(release, others, number)
+
+    def _dealt(self, releases: Sequence[Release]) -> list[list[Placed]]:
+        """The non-members of each release. Like a member, each is judged against only one.
+
+        A class may arrive at a site twice, and a mean of two scores would vary less than one does.
+        """
+        fitting = defaultdict[Hashable, dict[int, None]](dict)
+        for number, release in enumerate(releases):
+            for site, item in release.members:
+                fitting[release.label, site, self.case.selections(site, item)][number] = None
+        dealt: list[list[Placed]] = [[] for _ in releases]
+        for label in dict.fromkeys(release.label for release in releases):
+            for site, item in self._held_out(label, list(self.case.holdings)):
+                if numbers := list(fitting[label, site, self.case.selections(site, item)]):
+                    dealt[numbers[lot(item.group, "release", len(numbers))]].append((site, item))
+        return dealt
+
+    def _judge(self, release: Release, others: Sequence[Placed], number: int) -> Iterator[Verdict]:
         images = [*release.members, *others]
         features = self.features.of(images)
         folds = torch.tensor([lot(item.group, "fold", FOLDS) for _, item in images])
@@ -43,11 +67,11 @@ class StatisticsTests:
             if len(reference) < FEWEST_REFERENCES:
                 continue
             mean, precision = released_mean(release.summary), self._precisions[fold]
-            scores["tracing"][folds == fold] = tracing(
+            scores[TRACING][folds == fold] = tracing(
                 judged, mean, len(release.members), reference, precision
             )
             if "means" in release.summary:
-                scores["mixture likelihood ratio"][folds == fold] = likelihood_ratio(
+                scores[LIKELIHOOD_RATIO][folds == fold] = likelihood_ratio(
                     judged, release.summary, reference
                 )
         if "products" in release.summary and len(release.members) < features.shape[1]:
@@ -56,8 +80,8 @@ class StatisticsTests:
             )
         for test, values in scores.items():
             for at, ((site, item), score) in enumerate(zip(images, values.tolist(), strict=True)):
-                if score == score:
-                    yield Verdict(test, site, release.label, item, at < len(release.members), score)
+                member, context = at < len(release.members), self.case.selections(site, item)
+                yield Verdict(test, site, release.label, item, member, score, (number, context))
 
     def _held_out(self, label: str, sites: Sequence[str]) -> list[Placed]:
         return [(site, i) for site in sites for i in self.case.held_out(site) if label in i.classes]

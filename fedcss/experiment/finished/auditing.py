@@ -1,18 +1,20 @@
 """`fedcss audit`: open a run with its data, train the reference runs, and write `audit.json`."""
 
-import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from fedcss.audit.case import Case
 from fedcss.audit.copies import copying
 from fedcss.audit.findings import Auditor
+from fedcss.audit.layout import FORMAT, read_audit, without_counts
 from fedcss.audit.losses import REFERENCES, halved
+from fedcss.audit.matching import Unit
 from fedcss.audit.perceptual import load_measures
-from fedcss.audit.rates import Unit
 from fedcss.audit.releases import OBSERVERS, Observer
-from fedcss.core.errors import RunError
+from fedcss.core.errors import InputError, RunError
 from fedcss.engine.events import Notify
 from fedcss.engine.plan import Plan, strategy_of
 from fedcss.experiment.finished.stored import StoredRun
@@ -21,7 +23,7 @@ from fedcss.learning.device import within
 from fedcss.method.classification.base import FeatureClassifier
 from fedcss.scenario.settings import Evaluation
 from fedcss.store.files import private_folder, write_json
-from fedcss.store.run_folder import FORMAT, RunFolder
+from fedcss.store.run_folder import RunFolder
 
 
 def audit_run(
@@ -38,12 +40,18 @@ def audit_run(
     case, observers = _case(plan, run.folder), observers or OBSERVERS
     if not case.recorded and case.strategy.sends(plan.scenario):
         remarks.append(
-            "This run kept no record of its uploads, so only its final model is audited."
+            "This run has no complete record of its uploads, so only its final model is audited."
         )
         observers = ("holder",)
     if any(item.part for held in plan.holdings.values() for item in held.items["test"][:1]):
         remarks.append(
             "The data brought their own split. If it is not random, the tests measure that too."
+        )
+    if run.summary.get("grouped") is False:
+        remarks.append("The data name no patient, lesion or video, so images count as groups.")
+    if plan.scenario.privacy.dp:
+        remarks.append(
+            "Under differential privacy rates are rounded, and counts stay in the private folder."
         )
     with run.folder.locked():
         needed = backend and not isinstance(case.strategy, FeatureClassifier)
@@ -53,20 +61,33 @@ def audit_run(
             auditor = Auditor(case, references, run.summary.get("privacy"))
             audits = [auditor.audit(observer, unit) for observer in observers]
             copies = copying(case, measures)
-        earlier = (
-            json.loads(run.folder.audit.read_bytes())["audits"]
-            if run.folder.audit.is_file()
-            else []
-        )
-        merged = {(one["observer"], one["unit"]): one for one in (*earlier, *audits)}
         found = {
             "format": FORMAT,
             "remarks": remarks + missing,
-            "audits": list(merged.values()),
+            "audits": audits,
             "copying": copies,
         }
-        write_json(run.folder.audit, found, private=False)
+        return _store(found, run.folder, noisy=bool(plan.scenario.privacy.dp))
+
+
+def _store(found: dict[str, Any], folder: RunFolder, *, noisy: bool) -> dict[str, Any]:
+    """Write the audit, and return its public form. Where counts are `noisy`, true ones are not."""
+    whole = folder.private / folder.audit.name if noisy else folder.audit
+    merged = {(one["observer"], one["unit"]): one for one in (*_earlier(whole), *found["audits"])}
+    found = found | {"audits": list(merged.values())}
+    if noisy:
+        write_json(whole, found)
+        found = without_counts(found)
+    write_json(folder.audit, found, private=False)
     return found
+
+
+def _earlier(path: Path) -> list[dict[str, Any]]:
+    """The audits that are worth keeping. A damaged file, or one of older tests, is replaced."""
+    with suppress(InputError):
+        if (earlier := read_audit(path)) and earlier.get("format") == FORMAT:
+            return list(earlier["audits"])
+    return []
 
 
 def _references(plan: Plan, folder: RunFolder, backend: Backend, notify: Notify) -> list[Case]:
@@ -84,6 +105,5 @@ def _references(plan: Plan, folder: RunFolder, backend: Backend, notify: Notify)
 
 
 def _case(plan: Plan, folder: RunFolder) -> Case:
-    return Case(
-        plan.scenario, strategy_of(plan.scenario), plan.steps, plan.holdings, plan.source, folder
-    )
+    scenario, strategy = plan.scenario, strategy_of(plan.scenario)
+    return Case(scenario, strategy, plan.steps, plan.sites, plan.holdings, plan.source, folder)

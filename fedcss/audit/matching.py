@@ -1,0 +1,98 @@
+"""From the scores of images to two samples, of members and others, that differ in nothing else.
+
+A score depends on more than membership: on the class, the site, and the number of images that it
+is a mean of. If one side had more of an easy class, a model that leaks nothing would seem to leak.
+So units are sorted into strata that agree in all of that, and both sides get one mix of strata.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from statistics import fmean
+from typing import Literal, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedcss.audit.case import Verdict, lot
+
+Unit = Literal["image", "group"]
+Scores = NDArray[np.float64]
+Key = TypeVar("Key", bound=Hashable)
+
+
+class Sample(NamedTuple):
+    """The scores of independent units."""
+
+    scores: Scores
+    weights: Scores
+    """They add up to 1."""
+
+    @property
+    def size(self) -> float:
+        """Kish's effective size: so many units of equal weight would say as much."""
+        return round(1 / float(self.weights @ self.weights), 6) if len(self.weights) else 0
+
+
+class Stratum(NamedTuple):
+    """The scores of units that differ only in their membership."""
+
+    members: list[float]
+    others: list[float]
+
+
+def stratified(verdicts: Iterable[Verdict], unit: Unit) -> list[Stratum]:
+    """One score a group, so that they are independent: its mean, or one image's at random.
+
+    A stratum that lacks members or non-members offers no comparison, and is left out.
+    """
+    strata: dict[Hashable, Stratum] = defaultdict(lambda: Stratum([], []))
+    for group in grouped_by(verdicts, lambda verdict: verdict.item.group).values():
+        images = list(grouped_by(group, lambda verdict: verdict.item.id).values())
+        size = _size_band(len(images))
+        if unit == "image":
+            images = [min(images, key=lambda image: lot(image[0].item.id, "image", 2**30))]
+        kinds = frozenset(
+            (one.site, one.context, name)
+            for image in images
+            for one in image
+            for name in one.item.classes
+        )
+        stratum = strata[kinds, size]
+        side = stratum.members if group[0].member else stratum.others
+        side.append(fmean(fmean(one.score for one in image) for image in images))
+    return [stratum for stratum in strata.values() if stratum.members and stratum.others]
+
+
+def matched(strata: Sequence[Stratum]) -> tuple[Sample, Sample]:
+    """The members and the others. A stratum of m and n weighs mn / (m + n) on both sides."""
+    shares = np.array([1 / (1 / len(members) + 1 / len(others)) for members, others in strata])
+
+    def sample(parts: list[list[float]]) -> Sample:
+        sizes = np.array([len(part) for part in parts], dtype=int)
+        scores = np.array([score for part in parts for score in part])
+        return Sample(scores, np.repeat(shares / shares.sum() / sizes, sizes))
+
+    return sample([one.members for one in strata]), sample([one.others for one in strata])
+
+
+def shuffled(strata: Sequence[Stratum]) -> list[Stratum]:
+    """The same scores with membership drawn afresh within each stratum."""
+    random, mixed = np.random.default_rng(0), []
+    for members, others in strata:
+        scores = random.permutation([*members, *others]).tolist()
+        mixed.append(Stratum(scores[: len(members)], scores[len(members) :]))
+    return mixed
+
+
+def grouped_by(
+    verdicts: Iterable[Verdict], key: Callable[[Verdict], Key]
+) -> dict[Key, list[Verdict]]:
+    parts = defaultdict(list)
+    for verdict in verdicts:
+        parts[key(verdict)].append(verdict)
+    return parts
+
+
+def _size_band(images: int) -> int:
+    """Groups of 1, 2 and 3 images are told apart, and then those of 4 to 7, 8 to 15, and so on."""
+    return images if images < 4 else images.bit_length() + 1
