@@ -31,7 +31,7 @@ def embedded(folder, sizes, width=256, **changes):
         "embeddings": "e.npy",
         "split": {"validation": 0},
     }
-    return tiny.run(folder, tiny.CLASSIFICATION, data=data, sites={"count": 1}, **changes)
+    return tiny.run(folder, tiny.CLASSIFICATION, data=data, model={}, sites={"count": 1}, **changes)
 
 
 def audited(result, observer="server", **options):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from fedcss.metrics import calibration
 from fedcss.metrics.confusion import confusion_matrix
 from fedcss.metrics.history import score_history
 from fedcss.scenario.timeline import Step
@@ -48,3 +49,11 @@ def test_forgetting_counts_from_the_best_earlier_step():
     assert found[2, "all", "mean_class_recall"] == pytest.approx(70 / 3)
     assert found[2, "all", "accuracy"] == pytest.approx(17.5)
     assert (2, "c", "forgetting") not in found
+
+
+def test_a_confident_answer_for_a_withheld_class_counts_against_calibration():
+    logits = np.array([[20, 0, -np.inf], [20, 0, -np.inf], [-np.inf] * 3])
+    table = calibration.reliability(logits, np.array([0, 2, 0]))
+    assert calibration.calibration_error(table, calibration.PLAIN) == pytest.approx(50)
+    unknown_only = calibration.reliability(logits[1:], np.array([2, 0]))
+    assert calibration.best_temperature(unknown_only) == calibration.PLAIN

@@ -13,7 +13,7 @@ from fedcss.core.labels import SERVER
 from fedcss.core.payloads import Arrays
 from fedcss.core.seeds import derive_seed
 from fedcss.data.partition import Holdings
-from fedcss.data.selection import selector
+from fedcss.data.partition import _selector as selector
 from fedcss.data.source import Item, Source
 from fedcss.data.view import Example, View, training_view
 from fedcss.method.pixels import label_maps_of
@@ -116,7 +116,7 @@ class Case:
         return load_arrays(own if own.is_file() else self.folder.model)
 
     def uploads(self, when: str) -> Iterator[Sent]:
-        """Of the round `when` in each step, `0` or `last`. A secure sum is from all that answered."""
+        """Of the round `when` in each step, `0` or `last`. A sum is from all that answered."""
         senders = {str(seat): (site,) for seat, site in enumerate(self.holdings)}
         for step in self.steps:
             for sender, sites in (senders | {SUM: self.answering(step)}).items():

@@ -75,9 +75,9 @@ def matched(strata: Sequence[Stratum]) -> tuple[Sample, Sample]:
     return sample([one.members for one in strata]), sample([one.others for one in strata])
 
 
-def shuffled(strata: Sequence[Stratum]) -> list[Stratum]:
+def shuffled(strata: Sequence[Stratum], seed: int) -> list[Stratum]:
     """The same scores with membership drawn afresh within each stratum."""
-    random, mixed = np.random.default_rng(0), []
+    random, mixed = np.random.default_rng(seed), []
     for members, others in strata:
         scores = random.permutation([*members, *others]).tolist()
         mixed.append(Stratum(scores[: len(members)], scores[len(members) :]))

@@ -10,11 +10,21 @@ from sklearn.metrics import roc_curve
 
 from fedcss.audit.case import Verdict
 from fedcss.audit.layout import FALSE_POSITIVE_RATES
-from fedcss.audit.matching import Sample, Scores, Unit, grouped_by, matched, shuffled, stratified
+from fedcss.audit.matching import (
+    Sample,
+    Scores,
+    Stratum,
+    Unit,
+    grouped_by,
+    matched,
+    shuffled,
+    stratified,
+)
 
 RISK = 0.05
 FEWEST_FOR_AUC = 10
 ROC_POINTS = 60
+SHUFFLES = 9
 
 
 def supported(false_positive_rate: float, non_members: float) -> bool:
@@ -102,7 +112,7 @@ def findings(
     return _rates(members, others, reused) | {
         "auc_among_tests": area(members, others, RISK / tests, reused=reused),
         "least_epsilon": least_epsilon(members, others, delta),
-        "shuffled_auc": area(*matched(shuffled(strata))),
+        "shuffled_auc": _shuffled_area(strata),
         "roc": _roc(members, others),
         "by_site": broken_down(lambda verdict: verdict.site),
         "by_class": broken_down(lambda verdict: verdict.label),
@@ -116,6 +126,13 @@ def _rates(members: Sample, others: Sample, reused: bool) -> dict[str, Any]:
         "auc": area(members, others, reused=reused),
         "tpr": {str(r): true_positive_rate(members, others, r) for r in FALSE_POSITIVE_RATES},
     }
+
+
+def _shuffled_area(strata: Sequence[Stratum]) -> dict[str, float] | None:
+    """The median of several shuffles, since one alone would seem to fail one time in twenty."""
+    areas = filter(None, (area(*matched(shuffled(strata, seed))) for seed in range(SHUFFLES)))
+    ranked = sorted(areas, key=lambda found: found["value"])
+    return ranked[len(ranked) // 2] if ranked else None
 
 
 def _roc(members: Sample, others: Sample) -> list[list[float]]:

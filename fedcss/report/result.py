@@ -197,6 +197,8 @@ class Result:
             rows, columns = read_csv(path), COLUMNS.get(table, ())
             for row, column in product(rows, columns):
                 NUMBERS.get(column, str)(row[column])
+            if not (rows or path.read_bytes().startswith(",".join(columns).encode())):
+                raise ValueError("even the header is missing")
         except (AttributeError, KeyError, ValueError, csv.Error):
             raise InputError(f"{path}: damaged") from None
         return rows
