@@ -13,7 +13,7 @@ from fedcss.core.labels import SERVER
 from fedcss.core.payloads import Arrays
 from fedcss.core.seeds import derive_seed
 from fedcss.data.partition import Holdings
-from fedcss.data.partition import _selector as selector
+from fedcss.data.selection import selector
 from fedcss.data.source import Item, Source
 from fedcss.data.view import Example, View, training_view
 from fedcss.method.pixels import label_maps_of
