@@ -1,0 +1,100 @@
+"""The images or embeddings that a user asks `predict` about, read as the run's own data were."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from PIL import Image
+
+from fedcss.core.errors import InputError
+from fedcss.core.labels import Task
+from fedcss.data.endovis import FULL_FRAME, PICTURE, EndoVis
+from fedcss.data.folders import Folders
+from fedcss.data.images import images_below
+from fedcss.data.manifest import ROW, Manifest, load_matrix
+from fedcss.data.source import Item, Source, source_of
+from fedcss.data.view import Example, View
+from fedcss.experiment.finished.stored import StoredRun
+from fedcss.method.statistics.base import WHITENING
+from fedcss.scenario.options import unknown
+from fedcss.store.arrays import load_arrays
+
+
+class NewImages(Source):
+    """Image files, cropped to the part that the run's data format scores."""
+
+    reader: Source
+    """It reads a whole file."""
+    like: Source
+    """The run's data."""
+
+    def catalogue(self, task: Task) -> list[Item]:
+        raise NotImplementedError("the user names the files")
+
+    def field_of_view(self, size: tuple[int, int]) -> tuple[int, int, int, int]:
+        """The left, top, right and bottom of what the model sees of an image of this size."""
+        return PICTURE if isinstance(self.like, EndoVis) and size == FULL_FRAME else (0, 0, *size)
+
+    def image(self, item: Item) -> Image.Image:
+        image = self.reader.image(item)
+        return image.crop(self.field_of_view(image.size))
+
+
+def input_views(
+    run: StoredRun, site: str | None, inputs: Sequence[Path], passed_over: set[Path]
+) -> list[View]:
+    """One view of all the images, or one for each file of embeddings.
+
+    The files in `passed_over` are not taken from a folder.
+    """
+    data = _data(run, site)
+    if not inputs:
+        raise InputError("name at least one file or folder to predict")
+    if missing := [f"{path}: there is no such file" for path in inputs if not path.exists()]:
+        raise InputError(*missing)
+    files: dict[Path, Path] = {}
+    for path in inputs:
+        found = [path]
+        if path.is_dir() and not data.embedded:
+            found = [one for one in images_below(path) if one.resolve() not in passed_over]
+        if not found:
+            raise InputError(f"{path} holds no image")
+        files |= {absolute(one): one for one in found}
+    if data.embedded:
+        return [_embeddings(path, _width(run)) for path in files.values()]
+    reader = Folders(format="folders", image_size=data.image_size)
+    source = NewImages(format="new images", image_size=data.image_size, reader=reader, like=data)
+    return [_view(source, [Item(str(path), "", (), (str(path),)) for path in files.values()])]
+
+
+def absolute(path: Path) -> Path:
+    """The one spelling of a file's place. A link to an image keeps its own name."""
+    return path.parent.resolve() / path.name
+
+
+def _data(run: StoredRun, site: str | None) -> Source:
+    """The data whose keys say how images are read: the site's own, or else the scenario's."""
+    scenario, sites = run.scenario, run.summary.get("sites") or []
+    if site and sites and site not in {*sites, *scenario.own_data}:
+        raise InputError(f"--site: {unknown('site', site, sites)}")
+    own = scenario.own_data.get(site or "")
+    return own if isinstance(own, Source) else source_of(scenario)
+
+
+def _width(run: StoredRun) -> int | None:
+    """The number of features that a model of embeddings takes, if its arrays show that."""
+    model = load_arrays(run.folder.model)
+    if (mean := model.get(f"{WHITENING}mean")) is not None:
+        return mean.shape[-1]
+    return next((a.shape[-1] for n, a in model.items() if n.endswith(("/sums", "/means"))), None)
+
+
+def _embeddings(path: Path, width: int | None) -> View:
+    rows, features = load_matrix(path).shape
+    if width and features != width:
+        raise InputError(f"{path}: has {features} features in a row, and the model takes {width}")
+    items = [Item(f"{path}[{row}]", "", (), columns={ROW: str(row)}) for row in range(rows)]
+    return _view(Manifest(format="manifest", manifest=path, embeddings=path), items)
+
+
+def _view(source: Source, items: Sequence[Item]) -> View:
+    return View("", source, tuple(Example(item, ()) for item in items), (), passing=True)
