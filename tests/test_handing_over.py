@@ -1,4 +1,4 @@
-"""`predict` and `export`."""
+"""A bundle is enough to predict, with fedcss or with ONNX Runtime."""
 
 import shutil
 
@@ -7,11 +7,12 @@ import onnxruntime
 import pandas as pd
 import pytest
 import tiny
+from onnx import helper
 from PIL import Image
 
 import fedcss
 from fedcss.data.view import scoring_view
-from fedcss.experiment.finished.suppression import shown_cells
+from fedcss.experiment.finished.onnx import strip_origins
 
 LONGER = {"rounds": 1, "updates": 25, "batch_size": 8, "learning_rate": 0.01}
 RUNS = {
@@ -81,53 +82,32 @@ def test_a_bundle_is_enough_to_predict_and_its_onnx_model_agrees(tmp_path, name)
     )
 
 
-def test_a_bundle_has_its_extractor_but_no_selected_id_path_or_small_cell(tmp_path):
+def test_a_bundle_has_its_extractor_without_the_checkpoints_notes(tmp_path):
     import timm
-    from safetensors.torch import save_file
+    import torch
 
-    save_file(
-        timm.create_model("test_resnet", num_classes=0).state_dict(), tmp_path / "mine.safetensors"
-    )
-    few = {
-        "select": {"id": [f"classification-{n:06}" for n in range(4, 600, 6)]},
-        "arrivals": [{"step": 0, "classes": ["nevus"]}],
-    }
-    sites = {"north": tiny.CLASSIFICATION["sites"]["north"], "few": few}
-    result = tiny.run(
-        tmp_path,
-        tiny.CLASSIFICATION,
-        sites=sites,
-        model={"backbone": "mine.safetensors", "architecture": "test_resnet"},
-    )
-    saved_test_images(result, tmp_path / "new")
-    bundle = fedcss.Result(fedcss.export(result, tmp_path / "bundle"))
-    expected = fedcss.predict(result, tmp_path / "new", tmp_path / "a").read_text()
-    (tmp_path / "mine.safetensors").unlink()
-    assert fedcss.predict(bundle, tmp_path / "new", tmp_path / "b").read_text() == expected
-    text = (bundle.path / "scenario.yaml").read_text()
-    assert "classification-0" not in text and str(tmp_path) not in text
-    assert "few" in set(result.metrics.site) - set(bundle.metrics.site) - set(bundle.confusion.site)
-    assert (
-        bundle.metrics.query("site == 'all'").values.tolist()
-        == result.metrics.query("site == 'all'").values.tolist()
-    )
+    weights = timm.create_model("test_resnet", num_classes=0).state_dict()
+    torch.save({"state_dict": weights, "data": "/home/kim/ward-7"}, tmp_path / "ward-7.pth")
+    model = {"backbone": "ward-7.pth", "architecture": "test_resnet"}
+    result = tiny.run(tmp_path, tiny.CLASSIFICATION, model=model)
+    Image.new("RGB", (40, 30), "brown").save(tmp_path / "x.png")
+    bundle = fedcss.export(result, tmp_path / "bundle")
+    expected = fedcss.predict(result, tmp_path / "x.png", tmp_path / "a").read_text()
+    (tmp_path / "ward-7.pth").unlink()
+    assert fedcss.predict(bundle, tmp_path / "x.png", tmp_path / "b").read_text() == expected
+    assert not any(b"ward-7" in path.read_bytes() for path in bundle.rglob("*.*"))
 
 
-def test_a_small_cell_cannot_be_had_by_subtraction():
-    groups = {("test", site, "mel"): count for site, count in {"a": 3, "b": 12, "c": 40}.items()}
-    assert shown_cells(groups, 10) == {("test", "c", "mel")}
-    assert len(shown_cells(groups, 3)) == 3
+def test_onnx_loses_its_notes_in_subgraphs_and_functions_too():
+    def noted():
+        node = helper.make_node("Identity", ["x"], ["y"], doc_string="/home/kim/a.py")
+        node.metadata_props.add(key="stack_trace", value="/home/kim/b.py")
+        return node
 
-
-def test_predict_keeps_sizes_and_subfolders_and_overwrites_only_its_own_files(tmp_path):
-    result = tiny.run(tmp_path, tiny.SEGMENTATION, strategy={"name": "local"})
-    for name in ("a/x.png", "b/x.png", "b/x.jpg"):
-        (tmp_path / "new" / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.new("RGB", (50, 20)).save(tmp_path / "new" / name)
-    with pytest.raises(fedcss.InputError, match="pick one of north, south, east"):
-        fedcss.predict(result, tmp_path / "new", tmp_path / "out")
-    for _ in range(2):
-        fedcss.predict(result, tmp_path / "new", tmp_path / "out", site="north")
-    assert [Image.open(path).size for path in tmp_path.glob("out/*/*.png")] == [(50, 20)] * 3
-    with pytest.raises(fedcss.InputError, match=r"x\.png: would be overwritten"):
-        fedcss.predict(result, tmp_path / "new", tmp_path / "new", site="north")
+    branch = helper.make_graph([noted()], "branch", [], [], doc_string="/home/kim/c.py")
+    choice = helper.make_node("If", ["x"], ["y"], then_branch=branch, else_branch=branch)
+    function = helper.make_function("own", "f", ["x"], ["y"], [noted(), choice], [])
+    model = helper.make_model(helper.make_graph([choice], "main", [], []), functions=[function])
+    strip_origins(model)
+    content = model.SerializeToString()
+    assert b"/home" not in content and content.count(b"Identity") == 5

@@ -34,9 +34,10 @@ class Telling(NCM):
 """
 
 
-@pytest.fixture(autouse=True)
-def _no_plots(monkeypatch):
-    monkeypatch.setattr("fedcss.report.page.render", lambda plot: {"svg": b""})
+@pytest.fixture(scope="module", autouse=True)
+def _no_plots():
+    with cohort.plotting_with(lambda plot: {"svg": b""}):
+        yield
 
 
 def statement(result):

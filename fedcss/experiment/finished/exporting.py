@@ -1,61 +1,59 @@
-"""`fedcss export`: a folder for others, with no image, generator, identifier or local path."""
+"""`fedcss export`: a folder for others, with no image, generator, identifier or local path.
 
-import re
+A file, column or key goes into a bundle only if it is listed here.
+"""
+
+import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from fedcss.core.errors import InputError
+from fedcss.core.errors import InputError, RunError
 from fedcss.data.source import source_of
+from fedcss.experiment.finished.bundle_readme import left_out, readme
+from fedcss.experiment.finished.redaction import Redaction, public_audit
 from fedcss.experiment.finished.stored import StoredRun
-from fedcss.experiment.finished.suppression import suppressed_tables
+from fedcss.experiment.finished.suppression import Suppression
 from fedcss.method.statistics.base import FrozenMethod
 from fedcss.report.result import Result
-from fedcss.report.statement import protections
+from fedcss.report.traffic import ONLY_ONE_SITE, Traffic
 from fedcss.report.writing import write_run_report
-from fedcss.store.files import write_csv, write_text
-from fedcss.store.run_folder import RunFolder
+from fedcss.scenario.schema import Scenario
+from fedcss.store.checksums import is_intact
+from fedcss.store.files import write_csv, write_json, write_text
+from fedcss.store.run_folder import IDENTITY, RunFolder
 
-AS_THEY_ARE = ("messages.csv", "absences.csv", "ledger.csv", "robustness.csv", "audit.json")
-HARMLESS_COLUMNS = ("site", "source", "dataset", "center", "year")
-"""A `select` on any other column may list patients."""
-
-README = """\
-# A model from fedcss
-
-`report.html` has its scores, and `statement.html` what left each site. `fedcss predict` and
-`fedcss report` work on this folder. It holds no image, generator or identifier of a patient, and no
-score or count of a class with fewer than {min_count} groups at a site.
-
-## What the model still reveals
-
-{model}
-
-{protections}
-"""
-WEIGHTS = (
-    "Its weights were trained on patients' images. "
-    "Someone who has an image can test whether it was used."
+TABLES = {
+    "metrics": ("step", "site", "class", "metric", "value"),
+    "confusion": ("step", "site", "part", "class", "predicted", "count"),
+    "arrivals": ("step", "site", "class", "images"),
+    "robustness": ("corruption", "severity", "metric", "value"),
+    "messages": ("step", "round", "sender", "receiver", "kind", "fields", "bytes"),
+    "absences": ("step", "round", "site", "reason"),
+    "ledger": ("step", "round", "site", "epsilon"),
+    "releases": ("step", "round", "sender", "kind", "sites", "noise", "counted"),
+    "withheld": ("step", "round", "site", "part", "reason"),
+}
+WHOLE_TABLES = ("messages", "absences", "ledger", "releases")
+"""These tell of no class and no patient."""
+SUMMARY_KEYS = (
+    *("format", "status", "task", "classes", "sites", "grouped", "pooled", "temperature"),
+    *("privacy", "backend", "seconds", "versions", "hardware"),
 )
-STATISTICS = (
-    "It holds statistics of each class's features, with their counts. Someone who has an image can "
-    "test whether it was used, above all in a small class or where it has products of features."
-)
-TELLING_KEYS = {"select", "root", "manifest", "masks", "embeddings", "file", "backbone"}
+"""The run's digests go in too, unless it has differential privacy."""
 
 
 def export(run: StoredRun, out: Path, *, onnx: bool) -> Path:
-    """The folder appears whole or not at all."""
-    if out.is_file() or any(out.glob("*")):
-        raise InputError(f"--out {out}: exists and is not an empty folder")
-    out.absolute().parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=out.absolute().parent) as scratch:
-        bundle = RunFolder(Path(scratch, "bundle"))
-        _fill(run, bundle)
+    """Write a bundle to a folder that is new or empty. If that fails, the folder is as it was."""
+    with _filling(out) as staged:
+        bundle = RunFolder(staged)
+        _write_models(run, bundle)
+        _write_results(run, bundle)
         if onnx:
             from fedcss.experiment.finished.onnx import write_onnx
 
@@ -63,85 +61,118 @@ def export(run: StoredRun, out: Path, *, onnx: bool) -> Path:
             for site in own or [None]:
                 path = bundle.own_model(site) if site else bundle.model
                 write_onnx(run, site, path.with_suffix(".onnx"))
-        bundle.path.replace(out)
     return out
 
 
-def _fill(run: StoredRun, bundle: RunFolder) -> None:
-    scenario, source = run.scenario, run.folder.path
-    hidden = ("withheld", "data_digest") if scenario.privacy.dp else ("withheld",)
-    summary = {key: value for key, value in run.summary.items() if key not in hidden}
-    name = _without_private_values(run.summary["name"])
-    bundle.write_summary(summary | {"name": name, "strategy": Path(summary["strategy"]).name})
-    document = _scrubbed(scenario.model_dump()) | {"name": name}
-    copies = {path.relative_to(source): path for path in _public_files(source)}
-    if plug_in := scenario.strategy.file:
-        document["strategy"]["name"] = plug_in.name
-        copies[Path(plug_in.name)] = plug_in
-    if scenario.model.file:
-        document["model"]["backbone"] = scenario.model.file.name
-    if backbone := _frozen_backbone(run):
-        document["model"] |= {
-            "backbone": f"backbone{backbone.suffix}",
-            "architecture": scenario.model.timm_name,
-        }
-        copies[Path(document["model"]["backbone"])] = backbone
-    for relative, path in copies.items():
-        (bundle.path / relative).parent.mkdir(exist_ok=True)
-        shutil.copyfile(path, bundle.path / relative)
-    write_text(
-        bundle.scenario,
-        yaml.safe_dump(document, sort_keys=False, allow_unicode=True),
-        private=False,
+@contextmanager
+def _filling(out: Path) -> Iterator[Path]:
+    """Yield a temporary folder, and move its content into `out`.
+
+    `out` itself is never replaced: it may be the working folder, a link or a mount point.
+    """
+    target = Path(os.path.realpath(out))
+    existed = os.path.lexists(target)
+    try:
+        if existed and (not target.is_dir() or any(target.iterdir())):
+            raise InputError(f"--out {out}: exists and is not an empty folder")
+        target.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"--out {out}: {error.strerror}") from None
+    moved = []
+    with tempfile.TemporaryDirectory() as staged:
+        try:
+            yield Path(staged)
+            if any(target.iterdir()):
+                raise InputError(f"--out {out}: has been written to meanwhile; use another")
+            # Without its summary, a folder that was cut short is not taken for a bundle.
+            for path in sorted(Path(staged).iterdir(), key=lambda p: p.name == "summary.json"):
+                moved.append(target / path.name)
+                shutil.move(path, moved[-1])
+        except BaseException as error:
+            for path in filter(Path.exists, moved):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+            if not (existed or any(target.iterdir())):
+                target.rmdir()
+            if isinstance(error, OSError):
+                raise RunError(f"cannot write {out}: {error.strerror or error}") from None
+            if isinstance(error, RunError):
+                raise RunError(str(error).replace(staged, str(out))) from None
+            raise
+
+
+def _write_results(run: StoredRun, bundle: RunFolder) -> None:
+    result, scenario = Result(run.folder.path), run.scenario
+    suppression = Suppression(result, scenario.privacy.min_count)
+    document = _write_scenario(run, bundle, suppression)
+    keys = SUMMARY_KEYS if scenario.privacy.dp else (*SUMMARY_KEYS, *IDENTITY)
+    bundle.write_summary(
+        {key: run.summary[key] for key in keys if key in run.summary}
+        | {"name": document["name"], "strategy": Path(run.summary["strategy"]).name}
+        | suppression.final_scores()
     )
-    for table, (header, rows) in suppressed_tables(run).items():
-        write_csv(bundle.table(table), header, rows)
-    text = README.format(
-        min_count=scenario.privacy.min_count,
-        model=STATISTICS if isinstance(scenario.strategy, FrozenMethod) else WEIGHTS,
-        protections="\n\n".join(protections(Result(bundle.path))),
-    )
+    tables = suppression.tables()
+    tables["withheld"] = [r for r in Traffic(result).withholdings if r["reason"] == ONLY_ONE_SITE]
+    for name, header in TABLES.items():
+        if run.folder.table(name).is_file() and (name in tables or name in WHOLE_TABLES):
+            rows = result.rows(name) if name in WHOLE_TABLES else tables[name]
+            write_csv(bundle.table(name), header, (_cells(row, header) for row in rows))
+    if audit := result.audit:
+        write_json(bundle.audit, public_audit(audit, suppression.min_count), private=False)
+    statistics = isinstance(scenario.strategy, FrozenMethod)
+    text = readme(Result(bundle.path), suppression, statistics=statistics)
     write_text(bundle.path / "README.md", text, private=False)
     write_run_report(Result(bundle.path))
 
 
-def _public_files(folder: Path) -> Iterator[Path]:
-    for pattern in ("model.safetensors", "models/*.safetensors", *AS_THEY_ARE):
-        yield from folder.glob(pattern)
-
-
-def _frozen_backbone(run: StoredRun) -> Path | None:
-    """A model of statistics is of no use without its extractor."""
-    scenario = run.scenario
+def _write_scenario(run: StoredRun, bundle: RunFolder, suppression: Suppression) -> dict[str, Any]:
+    """With the files that it names. Its description opens the report, and says what is missing."""
+    scenario, names = run.scenario, {*run.summary["classes"], *run.summary.get("sites", ())}
+    document = Redaction(suppression.identifiers(), names).scenario(scenario)
+    document["description"] = " ".join(left_out(suppression))
+    if scenario.strategy.file:
+        document["strategy"]["name"] = run.write_code(bundle)
     frozen = isinstance(scenario.strategy, FrozenMethod) and not source_of(scenario).embedded
-    if not (frozen and scenario.model.pretrained):
-        return None
-    from fedcss.learning.backbones import weights_file  # Importing timm takes longer than the rest.
-
-    return weights_file(scenario.model)
-
-
-def _scrubbed(value: Any, key: str = "") -> Any:
-    if isinstance(value, Path):
-        return f"data/{key}"
-    if key == "select" and all(isinstance(listed, tuple) for listed in value.values()):
-        return {
-            c: list(v) if c.lower() in HARMLESS_COLUMNS else ["removed"] for c, v in value.items()
-        }
-    if isinstance(value, dict):
-        return {name: _scrubbed(item, name) for name, item in value.items()}
-    return [_scrubbed(item) for item in value] if isinstance(value, tuple) else value
+    if frozen and scenario.model.pretrained:
+        _write_extractor(scenario, extractor := bundle.path / "backbone.safetensors")
+        document["model"] |= {"backbone": extractor.name, "architecture": scenario.model.timm_name}
+    text = yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
+    write_text(bundle.scenario, text, private=False)
+    return document
 
 
-def _without_private_values(name: str) -> str:
-    """An override of a path or a selection is spelt out in a run's name."""
-    stem, *changes = name.split("+")
+def _write_extractor(scenario: Scenario, path: Path) -> None:
+    """A model of statistics needs it. A user's checkpoint may hold more than weights, and paths."""
+    from fedcss.learning.backbones import create_backbone, weights_file
+    from fedcss.store.arrays import save_arrays
 
-    def harmless(change: str) -> bool:
-        key, _, value = change.partition("=")
-        words = {*key.split("."), *re.split("[,-]", value)}
-        return bool(value) and not (
-            words & TELLING_KEYS or value.startswith("-") or value.endswith(".py")
-        )
+    if scenario.model.file:
+        network = create_backbone(scenario.model, scenario.data.image_size, load=True)
+        save_arrays(path, network.state_dict(), private=False)
+    else:
+        shutil.copyfile(str(weights_file(scenario.model)), path)
 
-    return "+".join([stem, *filter(harmless, changes)])
+
+def _write_models(run: StoredRun, bundle: RunFolder) -> None:
+    own = [] if run.folder.model.is_file() else run.summary.get("sites", [])
+    for site in own or [None]:
+        source, copy = run.model_file(site), bundle.own_model(site) if site else bundle.model
+        if not (source.is_file() and is_intact(source)):
+            raise InputError(f"{source}: missing or damaged")
+        if (run.summary["task"], run.summary["strategy"]) == ("segmentation", "ridge"):
+            _copy_without_frames(source, copy)
+        else:
+            copy.parent.mkdir(exist_ok=True)
+            shutil.copyfile(source, copy)
+
+
+def _copy_without_frames(source: Path, copy: Path) -> None:
+    """All frames, less those of the released classes, would count a withheld class's."""
+    from fedcss.store.arrays import load_arrays, save_arrays
+
+    arrays = load_arrays(source)
+    save_arrays(copy, {n: a for n, a in arrays.items() if not n.endswith("/frames")}, private=False)
+
+
+def _cells(row: Mapping[str, str], header: Sequence[str]) -> list[str | float]:
+    """Scores become numbers again, or a negative one would be written as text."""
+    return [float(row[key]) if key == "value" else row[key] for key in header]

@@ -3,6 +3,7 @@
 import logging
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from fedcss.data.synthetic import Synthetic
 from fedcss.data.view import Example, View
 from fedcss.experiment.finished.predicting import probabilities
 from fedcss.experiment.finished.stored import StoredRun
+from fedcss.experiment.finished.unlearnt import withheld_classes
 from fedcss.learning.device import single_precision, within
 from fedcss.learning.network import Applied
 from fedcss.scenario.settings import Resources
@@ -23,6 +25,7 @@ TOLERANCE = 5e-3
 def write_onnx(run: StoredRun, site: str | None, path: Path) -> None:
     """From `images` (batch, 3, size, size) of 0 to 255, to `probabilities` or pixels' `scores`."""
     try:
+        import onnx
         import onnxruntime
         import onnxscript  # noqa: F401
     except ImportError:
@@ -45,8 +48,10 @@ def write_onnx(run: StoredRun, site: str | None, path: Path) -> None:
         torch.no_grad(),
         warnings.catch_warnings(action="ignore"),
     ):
+        network = run.predictor(site).module().eval()
+        withheld_classes(run, network(images[:1])[0])
         module = Applied(
-            run.predictor(site).module(),
+            network,
             lambda s, _: (probabilities(s, run) if classifying else s).float(),
         ).eval()
         expected = module(images)
@@ -60,7 +65,9 @@ def write_onnx(run: StoredRun, site: str | None, path: Path) -> None:
             external_data=False,
             verbose=False,
         )
-    _strip_origins(path)
+    model = onnx.load(path)
+    strip_origins(model)
+    onnx.save(model, path)
     (found,) = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(
         None, {"images": images.numpy()}
     )
@@ -68,17 +75,14 @@ def write_onnx(run: StoredRun, site: str | None, path: Path) -> None:
         raise RunError("the ONNX model does not agree with the original, and was not written")
 
 
-def _strip_origins(path: Path) -> None:
-    """The exporter notes the source line of every node, with this machine's paths."""
-    import onnx
+def strip_origins(part: Any) -> None:
+    """Clear the notes of a model and of all that is nested in it, subgraphs and functions too.
 
-    model = onnx.load(path)
-    for part in (
-        model.graph,
-        *model.graph.node,
-        *model.graph.value_info,
-        *model.graph.input,
-        *model.graph.output,
-    ):
-        del part.metadata_props[:]
-    onnx.save(model, path)
+    The exporter notes the source line of every node, with this machine's paths.
+    """
+    for field, value in part.ListFields():
+        if field.name in ("metadata_props", "doc_string"):
+            part.ClearField(field.name)
+        elif field.message_type:
+            for nested in [value] if hasattr(value, "ListFields") else value:
+                strip_origins(nested)
