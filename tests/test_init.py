@@ -38,6 +38,10 @@ def photo(random):
     return Image.fromarray(random.integers(256, size=(32, 32, 3), dtype=np.uint8))
 
 
+def twelve_bits(random):
+    return Image.fromarray(random.integers(4096, size=(32, 32), dtype=np.uint16))
+
+
 def mask(value=255):
     pixels = np.zeros((32, 32, *np.shape(value)), np.uint8)
     pixels[8:16, 8:24] = value
@@ -196,6 +200,18 @@ UNDERSTOOD = {
     "classes that share their file names": (
         {f"{part}/{name}/{{n}}.png": photo for part in ("train", "test") for name in ("0", "1")},
         expected({"0": 24, "1": 24}, parts=["train", "test"]),
+    ),
+    "a class called train": (
+        {
+            f"{part}/{c}/{c}{{n}}.png": photo
+            for part in ("train", "test")
+            for c in ("train", "predator")
+        },
+        expected({"train": 24, "predator": 24}, parts=["train", "test"]),
+    ),
+    "twelve bits": (
+        {f"{name}/{name}{{n}}.png": twelve_bits for name in "xy"},
+        expected({"x": 12, "y": 12}),
     ),
     "a patient in two classes": (
         {"x/P{half}/a{n}.png": photo, "y/P1{half}/b{n}.png": photo, "y/P1/c{odd}.png": photo},

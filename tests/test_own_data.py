@@ -148,7 +148,7 @@ def test_check_finds_every_unreadable_file_and_tells_of_strays_and_copies(tmp_pa
     (data / "mel" / "notes.txt").write_bytes(b"\xff")
     shutil.copy(data / "nv" / "nv0.png", data / "nv" / "twin.png")
     (plan,) = fedcss.check(on_folders(tmp_path))
-    assert "notes.txt" in plan.remarks[1] and "twin.png" in plan.remarks[0]
+    assert all(name in " ".join(plan.remarks) for name in ("notes.txt", "twin.png"))
     groups = {
         item.id: item.group for part in plan.holdings["site-1"].items.values() for item in part
     }
@@ -196,9 +196,7 @@ def test_embeddings_need_neither_images_nor_a_backbone(tmp_path):
         "image,label\n" + "".join(f"{n:04},{'ab'[c]}\n" for n, c in enumerate(labels))
     )
     data = {"format": "manifest", "manifest": "list.csv", "embeddings": "e.npy"}
-    result = tiny.run(
-        tmp_path, tiny.CLASSIFICATION, data=data, sites={"count": 2}, model={}
-    )
+    result = tiny.run(tmp_path, tiny.CLASSIFICATION, data=data, sites={"count": 2}, model={})
     assert result.final["mean_class_recall"] == 100
     table = fedcss.predict(result, tmp_path / "e.npy", tmp_path / "out")
     assert [line.split(",")[1] for line in table.read_text().splitlines()[1:]] == list("ab" * 100)

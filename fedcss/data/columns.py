@@ -140,8 +140,8 @@ def _holds_parts(table: Table, column: str) -> bool:
     if len(values) < 2:
         return False
     marks_a_part = (part_named(column) or column == "holdout") and len(values) == 2
-    parts = {part_named(value) for value in values} - {None}
-    return bool(sounds_like("split", column) or marks_a_part or "train" in parts or len(parts) > 1)
+    names_parts = 2 * len(list(filter(part_named, values))) >= len(values)
+    return bool(sounds_like("split", column) or marks_a_part or names_parts)
 
 
 def _has_word(table: Table, column: str, pattern: str) -> bool:

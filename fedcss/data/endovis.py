@@ -7,9 +7,9 @@ from typing import Literal
 
 from fedcss.core.errors import InputError
 from fedcss.core.labels import Task
+from fedcss.data.cells import PART_NAMES
 from fedcss.data.images import images_below
 from fedcss.data.masks import Mask, coded_masks
-from fedcss.data.records import PART_NAMES
 from fedcss.data.source import Item, Part, Source
 from fedcss.scenario.options import LocalPath
 

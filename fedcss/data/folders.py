@@ -147,8 +147,9 @@ class Folders(RecordedData):
     def _check_labels(self, table: Table) -> None:
         if "label" not in table.columns:
             raise InputError("data.levels must include label, or data.columns.label name a column")
-        parts = sorted(filter(part_named, table.values("label")))
-        if parts and not self.classes:
+        held_out = ("validation", "test")  # A train may well be a class.
+        parts = sorted(name for name in table.values("label") if part_named(name) in held_out)
+        if parts and not (self.classes or "split" in table.columns):
             raise InputError(
                 f"{table.path}: '{parts[0]}' would be a class, but looks like a part of a split; "
                 "leave it out with data.exclude, or list all classes in data.classes"

@@ -120,8 +120,8 @@ class Manifest(RecordedData):
             return {"mask": ""}
         if not named:
             raise InputError(
-                f"{table.path}: has no column mask, nor mask_<class> for each class; set "
-                f"data.columns.mask to {table.listing(candidates(table, 'mask'))} or the like"
+                f"{table.path}: has no column mask, nor mask_<class> for each class; name the "
+                f"column of masks in data.columns.mask: {table.listing(candidates(table, 'mask'))}?"
             )
         labels = table.values("label") if "label" in table.columns else set()
         if len(named) == 1 and len(labels) > 1 and not (self.classes or "mask" in self.columns):

@@ -10,7 +10,6 @@ from typing import Literal
 from fedcss.core.errors import InputError
 from fedcss.core.labels import BACKGROUND, Task, fold, tidy
 from fedcss.data import cells
-from fedcss.data.cells import PART_NAMES as PART_NAMES
 from fedcss.data.cells import Cell, is_missing, lacks, names_nobody, part_named
 from fedcss.data.columns import Role
 from fedcss.data.masks import VOID
@@ -114,7 +113,7 @@ def items_of(source: RecordedData, records: Sequence[Record], task: Task, root: 
     for name, record in zip(_ids(records, root), records, strict=True):
         columns = {"id": name, **record.columns}
         for role in spellings.keys() & columns.keys():
-            columns[role] = spellings[role].get(columns[role], name)
+            columns[role] = spellings[role].get(columns[role], "")
         try:
             items.append(_item(source, name, replace(record, columns=columns), task, known))
         except ValueError as error:
@@ -196,7 +195,7 @@ def _item(source: OwnData, name: str, record: Record, task: Task, known: Mapping
         raise InputError("data.classes must give each class its mask value, as in {polyp: 255}")
     files = (str(record.image), *(str(path) for _, path in masks))
     part = part_named(columns.get("split", ""))
-    return Item(name, columns.get("group", name), labels, files, columns, masked, part)
+    return Item(name, columns.get("group") or name, labels, files, columns, masked, part)
 
 
 def respelt(items: Sequence[Item], wanted: Iterable[str]) -> tuple[list[Item], list[str]]:

@@ -1,14 +1,15 @@
 """Folders of images without masks: one for each class, at some level."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from fedcss.core.errors import InputError
 from fedcss.core.labels import fold
-from fedcss.data.cells import names_nobody, part_named
-from fedcss.data.layouts.flatness import look_like_masks
+from fedcss.data.cells import names_nobody
 from fedcss.data.layouts.layout import Layout, by_subfolder, some
 from fedcss.data.layouts.levels import add_levels, add_pattern
+from fedcss.data.mask_codes import look_like_masks
 from fedcss.data.paths import IMAGE_FOLDER
 from fedcss.data.records import UNLABELLED
 
@@ -46,7 +47,9 @@ def _unlabelled(folder: Path, images: Sequence[Path]) -> list[str]:
 
 
 def _is_test(name: str) -> bool:
-    return part_named(name.rstrip("0123456789")) == "test" or fold(name).startswith("pred")
+    return bool(
+        re.fullmatch(r"(seg_)?(test(ing)?|pred(ict)?)([ _-]?(set|data|images|\d))?", fold(name))
+    )
 
 
 def _names_no_class(name: str) -> bool:

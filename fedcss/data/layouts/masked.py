@@ -10,10 +10,9 @@ from typing import Any
 from fedcss.core.errors import InputError
 from fedcss.core.labels import BACKGROUND, IGNORE, fold
 from fedcss.data.folders import masks_beside
-from fedcss.data.layouts.flatness import look_like_masks
 from fedcss.data.layouts.layout import Layout, by_subfolder, some
 from fedcss.data.layouts.levels import add_levels, add_pattern
-from fedcss.data.mask_codes import suggest_codes
+from fedcss.data.mask_codes import look_like_masks, suggest_codes
 from fedcss.data.pairing import IMAGE_ENDING, Pairing
 from fedcss.data.paths import MASK_ENDING, MASK_FOLDER, file_key
 from fedcss.data.tables import read_text
@@ -23,7 +22,7 @@ MASK_WORD = re.compile(
 )
 OBJECT_MASKS = re.compile(r"object|instance", re.IGNORECASE)
 """Masks that number the objects in an image, where fedcss needs their classes."""
-UNSCORED = re.compile(r"test|unlabel+ed|ts$", re.IGNORECASE)
+UNSCORED = re.compile(r"test|unlabel+ed|^imagests$", re.IGNORECASE)
 MOST_FOLDERS = 12
 """With more subfolders than this, only those that are named as masks are looked into."""
 BY_HAND = (

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -11,8 +10,10 @@ from typing import Any
 from fedcss.core.errors import InputError
 from fedcss.core.labels import fold, tidy
 from fedcss.data.cells import commonest_spellings, names_nobody
+from fedcss.data.images import suggest_range
 from fedcss.data.layouts.layout import Layout, some
 from fedcss.data.layouts.recognition import recognise
+from fedcss.data.own import OwnData
 from fedcss.data.records import respelt
 from fedcss.data.source import Item
 from fedcss.experiment.planning.lookup import DATA_FORMATS
@@ -64,10 +65,13 @@ def write_starter(folder: Path, out: Path) -> Path:
     problems = [f"{folder}: {doubt}" for doubt in layout.doubts]
     try:
         items = source.catalogue(layout.task)
+        if isinstance(source, OwnData):
+            layout.data |= suggest_range([Path(item.files[0]) for item in items])
+            source = type(source).model_validate(layout.data)
         items = survey(source, layout.task).items
         _check_classes(folder, layout, items)
     except InputError as error:
-        if not any(re.search(r"\bdata\.[a-z_]+\b(?![/\\:])", one) for one in error.problems):
+        if not any(f"data.{key}" in str(error) for key in type(source).model_fields):
             raise InputError(*_first(error.problems)) from None
         problems += _first(error.problems)
     items, _ = respelt(items, declared := source.class_names(layout.task))
