@@ -101,9 +101,17 @@ def overlays(plan: Plan, out: str | Path) -> list[Path]:
     return write_overlays(plan, _path(out))
 
 
-def write_report(folder: str | Path, *, pictures: bool = False, tensorboard: bool = False) -> Path:
+def write_report(
+    folder: str | Path,
+    *,
+    pictures: bool = False,
+    tensorboard: bool = False,
+    trust_code: bool = False,
+) -> Path:
     """Rebuild the pages, tables and plots of a run or of a folder of runs, without training."""
-    return rebuild_reports(_path(folder), pictures=pictures, tensorboard=tensorboard)
+    return rebuild_reports(
+        _path(folder), pictures=pictures, tensorboard=tensorboard, trust=trust_code
+    )
 
 
 def audit_run(
@@ -143,7 +151,8 @@ def predict(
     from fedcss.experiment.finished import predicting
 
     inputs = [images] if isinstance(images, str | Path) else images
-    return predicting.predict(stored, [_path(one) for one in inputs], _path(out), site)
+    with progress_display(1, quiet=False) as show:
+        return predicting.predict(stored, [_path(one) for one in inputs], _path(out), site, show)
 
 
 def export(

@@ -118,12 +118,15 @@ def report(
     tensorboard: Annotated[
         bool, typer.Option("--tensorboard", help="Write TensorBoard logs too.")
     ] = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Rebuild the pages, tables and plots, without training."""
     with _exit_status():
         from fedcss import api
 
-        page = api.write_report(folder, pictures=pictures, tensorboard=tensorboard)
+        page = api.write_report(
+            folder, pictures=pictures, tensorboard=tensorboard, trust_code=trust_code
+        )
         console.print(f"Wrote {page}", soft_wrap=True)
 
 

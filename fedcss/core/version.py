@@ -18,7 +18,7 @@ def code_digest(*modules: str) -> str:
     makes the entry stale, and any other edit does not.
     """
     found: dict[str, Path] = {}
-    waiting = list(modules or ("fedcss.data", "fedcss.learning", "fedcss.method"))
+    waiting = list(modules)
     while waiting:
         for name, path in _sources(waiting.pop()).items():
             if name not in found:

@@ -65,7 +65,26 @@ def finish_run(
     secure_sum: SecureSum,
     notify: Notify,
 ) -> None:
-    """Run what remains. If that fails, the folder says so and keeps every finished stage."""
+    """Run what remains. If what a site has kept is damaged, a simulated run starts anew."""
+    try:
+        _run_stages(plan, folder, summary, transport, secure_sum, notify)
+    except DamagedFileError as error:
+        if not plan.holdings:
+            raise
+        notify(Note(plan.scenario.name, f"{error}; the run starts anew, to make it again"))
+        _remove(folder, "journal", *(f"sites/*/{kept}" for kept in SITE_STATE))
+        _run_stages(plan, folder, summary, transport, secure_sum, notify)
+
+
+def _run_stages(
+    plan: Plan,
+    folder: RunFolder,
+    summary: dict[str, Any],
+    transport: Transport,
+    secure_sum: SecureSum,
+    notify: Notify,
+) -> None:
+    """If a stage fails, the folder says so and keeps every finished stage."""
     name = plan.scenario.name
 
     def note(text: str) -> None:
@@ -74,9 +93,6 @@ def finish_run(
     def show(activity: str) -> None:
         notify(Progress(name, len(journal.entries), len(federation.stages), activity))
 
-    if damage := _damage_at_sites(folder):
-        note(f"{damage}; only the whole run can make it again, so it starts anew")
-        _remove(folder, "journal", *(f"sites/*/{kept}" for kept in SITE_STATE))
     federation = Federation(plan, folder, transport, secure_sum, show)
     journal = federation.journal
     for damage in journal.damage:
@@ -106,17 +122,6 @@ def finish_run(
             results.write_tables(plan, folder, [*journal.entries, federation.entry])
         raise
     _remove(folder, "journal", "sites/*/previous", "sites/*/own")
-
-
-def _damage_at_sites(folder: RunFolder) -> str | None:
-    """Check what sites have kept of earlier rounds, such as their replay."""
-    try:
-        for kept in ("shelf", "own"):
-            for path in folder.private.glob(f"sites/*/{kept}/**/*.safetensors"):
-                load_arrays(path)
-    except DamagedFileError as error:
-        return str(error)
-    return None
 
 
 def _remove(folder: RunFolder, *patterns: str) -> None:

@@ -135,7 +135,8 @@ def _sites(scenario: Scenario, known: Sequence[str]) -> Mapping[str, Site]:
     if not isinstance(population := scenario.sites, Population):
         return population
     known = known or population.classes or ()
-    return list_sites(population, known, scenario.data.split.seed) if known else {}
+    seed, private = scenario.data.split.seed, bool(scenario.privacy.dp)
+    return list_sites(population, known, seed, alone=private) if known else {}
 
 
 def make_plan(
