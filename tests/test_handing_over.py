@@ -73,6 +73,7 @@ def test_a_bundle_is_enough_to_predict_and_its_onnx_model_agrees(tmp_path, name)
             )
             > 0.3
         )
+    assert "ONNX Runtime 1.25" in (bundle / "README.md").read_text("utf-8")
     (bundle / "report.html").unlink()
     assert fedcss.write_report(bundle).is_file()
     content = b"".join(path.read_bytes() for path in bundle.rglob("*.*"))

@@ -186,3 +186,17 @@ def test_a_full_endovis_frame_is_cropped_as_it_was_for_scoring(segmenter, new):
     whole, part = (Image.open(new / "out" / name) for name in ("frame.png", "picture.png"))
     assert whole.size == FULL_FRAME and np.array_equal(whole.crop(PICTURE), part)
     assert np.count_nonzero(whole) == np.count_nonzero(part) > 0
+
+
+def test_a_bundle_reads_twelve_bit_images_by_the_range_that_its_run_was_given(tmp_path):
+    random = np.random.default_rng(0)
+    for label, brightness in {"dark": 600, "light": 3000}.items():
+        (tmp_path / "data" / label).mkdir(parents=True)
+        for number in range(16):
+            pixels = brightness + random.integers(0, 900, (32, 32))
+            Image.fromarray(pixels.astype(np.uint16)).save(tmp_path / f"data/{label}/{number}.png")
+    data = {"format": "folders", "root": "data", "image_size": 32, "pixel_range": [0, 4095]}
+    changes = {"data": data, "sites": {"count": 1}, "strategy": {"name": "ncm"}}
+    bundle = fedcss.export(tiny.run(tmp_path, tiny.CLASSIFICATION, **changes), tmp_path / "bundle")
+    table = pd.read_csv(fedcss.predict(bundle, tmp_path / "data", tmp_path / "out"))
+    assert table.prediction.tolist() == ["dark"] * 16 + ["light"] * 16

@@ -130,7 +130,7 @@ def test_the_unit_of_privacy_is_the_one_that_the_data_allow(tmp_path, unit, grou
     text, patient = statement(result), grouped and unit == "group"
     claimed = float(re.search(r"at most ε = ([\d.]+)", text)[1])
     assert claimed - 0.01 < result.ledger.epsilon.max() <= claimed + 1e-6
-    assert f"removing one {'group' if patient else 'image'}." in text
+    assert f"removing one {unit}." in text and ("of the images are such" in text) != grouped
     assert ("several images is protected less" in text) != patient
     assert "may have passed by chance" in text and "ε does not cover the evaluation" in text
     earlier = rewritten(result, format=1)

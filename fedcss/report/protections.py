@@ -12,8 +12,8 @@ THRESHOLDED = ("mixtures", "moments", "exemplar sums")
 MOST_LISTED = 8
 NOT_COVERED = (
     "ε does not cover the evaluation counts and the temperature chosen from them, the audit, the "
-    "choice of settings, the scenario's list of classes, public or pretraining images, or the same "
-    "patient at a second site."
+    "choice of settings, the scenario's list of classes, the time that a round takes, public or "
+    "pretraining images, or the same patient at a second site."
 )
 
 
@@ -39,10 +39,10 @@ def groups_of(result: Result, count: int) -> str:
     """A number of groups, in words that are true of the run's data."""
     grouped = result.summary.get("grouped")
     if grouped:
-        return f"{count} groups (patients, lesions or videos)"
+        return f"{count} groups (patients, lesions or videos, or images that name none)"
     if grouped is None:
         return f"{count} groups (only images, if the data do not say which are of one patient)"
-    return f"{count} images (perhaps of one patient: not all the data say whose they are)"
+    return f"{count} images (perhaps of one patient: the data do not always say whose they are)"
 
 
 def epsilon_spent(result: Result) -> dict[str, float]:
@@ -78,7 +78,6 @@ def _guarantee(traffic: Traffic, epsilon: float) -> Iterator[str]:
         yield "adding or removing one site. That does not protect a site against the server, and"
         yield "does not cover the tables that show which sites took part."
         return
-    unit = "image" if grouped is False else unit
     if traffic.recorded:
         yield f"Sites added noise: their uploads have differential privacy with at most {level}"
         yield f"at each site, over all steps, for adding or removing one {unit}."
@@ -86,10 +85,12 @@ def _guarantee(traffic: Traffic, epsilon: float) -> Iterator[str]:
         yield f"Sites added noise, which was calibrated to {level} for one {unit}. This is no"
         yield "guarantee: the fedcss that began this run could move many images between training"
         yield "and test for one patient more or less, and could repeat a deployed site's noise."
-    if unit == "image":
+    if unit == "group":
+        yield "An image that names no patient, lesion or video is a group of its own."
+    if unit == "group" and grouped is False:
+        yield "In these data, or in one site's own, at least half of the images are such."
+    if unit == "image" or grouped is False:
         yield "A patient with several images is protected less than that."
-    elif grouped is None:
-        yield "A group is one image wherever the data do not say which are of one patient."
     if traffic.plug_in:
         yield "All this holds only if the plug-in bounds each unit's share, as it declares."
 
@@ -121,6 +122,7 @@ def _secure_sums(traffic: Traffic) -> Iterator[str]:
         said.append("What only one site had was not hidden by that.")
     else:
         said.append(f"Every array that the server read was a sum over at least {fewest} sites.")
+        said.append("That hides an upload only from a server that follows the protocol.")
     if fewest == 2:
         said.append("Of two sites, each can find the other's upload by subtracting its own.")
     if clear := {one.sender: None for one in traffic.releases if one.sender != ALL}:

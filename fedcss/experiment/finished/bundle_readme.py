@@ -11,6 +11,11 @@ USE = (
     "`report.html` has its scores, and `statement.html` what left each site. `fedcss predict` and "
     "`fedcss report` work on this folder."
 )
+ONNX = (
+    "An `.onnx` file takes `images`: float32 RGB from 0 to 255, shaped (batch, 3, size, size) at "
+    "the scenario's `data.image_size`. Its classes are in the order of `summary.json`. It needs "
+    "ONNX Runtime 1.25 or newer, since earlier versions can give wrong scores."
+)
 NOTHING_PERSONAL = (
     "no image, generator or local path, and none of the names that the data give to images and "
     "patients. The names of the run, its sites and its classes are kept."
@@ -39,6 +44,7 @@ def readme(bundle: Result, suppression: Suppression, *, statistics: bool) -> str
     paragraphs = [
         "# A model from fedcss",
         USE,
+        *([ONNX] if any(bundle.path.rglob("*.onnx")) else []),
         "## What was left out",
         f"{scope} holds {NOTHING_PERSONAL}",
         *left_out(suppression),

@@ -53,14 +53,12 @@ def export(run: StoredRun, out: Path, *, onnx: bool) -> Path:
     with _filling(out) as staged:
         bundle = RunFolder(staged)
         _write_models(run, bundle)
-        _write_results(run, bundle)
         if onnx:
             from fedcss.experiment.finished.onnx import write_onnx
 
-            own = [] if run.folder.model.is_file() else run.summary["sites"]
-            for site in own or [None]:
-                path = bundle.own_model(site) if site else bundle.model
+            for site, path in _models(run, bundle).items():
                 write_onnx(run, site, path.with_suffix(".onnx"))
+        _write_results(run, bundle)
     return out
 
 
@@ -152,10 +150,16 @@ def _write_extractor(scenario: Scenario, path: Path) -> None:
         shutil.copyfile(str(weights_file(scenario.model)), path)
 
 
+def _models(run: StoredRun, bundle: RunFolder) -> dict[str | None, Path]:
+    """The bundle's file for each site's own model, or under None for the one shared model."""
+    if run.folder.model.is_file() or not run.summary.get("sites"):
+        return {None: bundle.model}
+    return {site: bundle.own_model(site) for site in run.summary["sites"]}
+
+
 def _write_models(run: StoredRun, bundle: RunFolder) -> None:
-    own = [] if run.folder.model.is_file() else run.summary.get("sites", [])
-    for site in own or [None]:
-        source, copy = run.model_file(site), bundle.own_model(site) if site else bundle.model
+    for site, copy in _models(run, bundle).items():
+        source = run.model_file(site)
         if not (source.is_file() and is_intact(source)):
             raise InputError(f"{source}: missing or damaged")
         if (run.summary["task"], run.summary["strategy"]) == ("segmentation", "ridge"):

@@ -1,6 +1,7 @@
 """The images or embeddings that a user asks `predict` about, read as the run's own data were."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from PIL import Image
@@ -9,9 +10,10 @@ from fedcss.core.errors import InputError
 from fedcss.core.labels import Task
 from fedcss.data.endovis import FULL_FRAME, PICTURE, EndoVis
 from fedcss.data.folders import Folders
-from fedcss.data.images import images_below
+from fedcss.data.images import Range, images_below
 from fedcss.data.manifest import ROW, Manifest, load_matrix
 from fedcss.data.source import Item, Source, source_of
+from fedcss.data.unlabelled import view_of_images
 from fedcss.data.view import Example, View
 from fedcss.experiment.finished.stored import StoredRun
 from fedcss.method.statistics.base import WHITENING
@@ -19,28 +21,8 @@ from fedcss.scenario.options import unknown
 from fedcss.store.arrays import load_arrays
 
 
-class NewImages(Source):
-    """Image files, cropped to the part that the run's data format scores."""
-
-    reader: Source
-    """It reads a whole file."""
-    like: Source
-    """The run's data."""
-
-    def catalogue(self, task: Task) -> list[Item]:
-        raise NotImplementedError("the user names the files")
-
-    def field_of_view(self, size: tuple[int, int]) -> tuple[int, int, int, int]:
-        """The left, top, right and bottom of what the model sees of an image of this size."""
-        return PICTURE if isinstance(self.like, EndoVis) and size == FULL_FRAME else (0, 0, *size)
-
-    def image(self, item: Item) -> Image.Image:
-        image = self.reader.image(item)
-        return image.crop(self.field_of_view(image.size))
-
-
 def input_views(
-    run: StoredRun, site: str | None, inputs: Sequence[Path], passed_over: set[Path]
+    run: StoredRun, site: str | None, inputs: Sequence[Path], passed_over: set[Path], pixel_range: Range | None,
 ) -> list[View]:
     """One view of all the images, or one for each file of embeddings.
 
@@ -60,10 +42,11 @@ def input_views(
             raise InputError(f"{path} holds no image")
         files |= {absolute(one): one for one in found}
     if data.embedded:
+        if pixel_range:
+            raise InputError("--pixel-range: a run on embeddings reads no pixels")
         return [_embeddings(path, _width(run)) for path in files.values()]
-    reader = Folders(format="folders", image_size=data.image_size)
-    source = NewImages(format="new images", image_size=data.image_size, reader=reader, like=data)
-    return [_view(source, [Item(str(path), "", (), (str(path),)) for path in files.values()])]
+    view = view_of_images(list(files.values()), data, pixel_range=pixel_range)
+    return [replace(view, passing=True)]
 
 
 def absolute(path: Path) -> Path:
@@ -93,8 +76,5 @@ def _embeddings(path: Path, width: int | None) -> View:
     if width and features != width:
         raise InputError(f"{path}: has {features} features in a row, and the model takes {width}")
     items = [Item(f"{path}[{row}]", "", (), columns={ROW: str(row)}) for row in range(rows)]
-    return _view(Manifest(format="manifest", manifest=path, embeddings=path), items)
-
-
-def _view(source: Source, items: Sequence[Item]) -> View:
+    source = Manifest(format="manifest", manifest=path, embeddings=path)
     return View("", source, tuple(Example(item, ()) for item in items), (), passing=True)

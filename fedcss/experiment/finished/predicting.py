@@ -11,11 +11,12 @@ from torch import Tensor
 
 from fedcss.core.errors import RunError
 from fedcss.core.seeds import digest
+from fedcss.data.images import Range
 from fedcss.data.source import Item, Source, readable_digest
 from fedcss.data.view import View
 from fedcss.engine.events import Note, Notify
 from fedcss.engine.scoring import top_classes
-from fedcss.experiment.finished.new_inputs import NewImages, absolute, input_views
+from fedcss.experiment.finished.new_inputs import absolute, input_views
 from fedcss.experiment.finished.pictures import palette
 from fedcss.experiment.finished.prediction_folder import LEGEND, TABLE, PredictionFolder, Row
 from fedcss.experiment.finished.stored import StoredRun
@@ -35,13 +36,14 @@ def predict(
     out: Path,
     site: str | None,
     notify: Notify = lambda _: None,
+    pixel_range: Range | None = None,
 ) -> Path:
     """Predict files or folders into `out`, and return the table that lists the results."""
     classes = run.summary["classes"]
     segmenting = run.scenario.task == "segmentation"
     model = digest(readable_digest(str(run.model_file(site))), classes)
     folder = PredictionFolder(out, model)
-    views = input_views(run, site, inputs, folder.own_files())
+    views = input_views(run, site, inputs, folder.own_files(), pixel_range)
     items = [example.item for view in views for example in view.examples]
     images = [str(absolute(Path(item.id))) for item in items]
     masks = dict(zip(images, folder.mask_names(images), strict=True)) if segmenting else {}
@@ -100,8 +102,7 @@ def _scores(run: StoredRun, site: str | None, views: Sequence[View]) -> Iterator
 
 def _write_mask(path: Path, scores: Tensor, source: Source, item: Item) -> None:
     """A palette PNG of the image's own size. What the model does not look at is background."""
-    assert isinstance(source, NewImages)
-    size = source.reader.image(item).size
+    size = source.open(item.files[0]).size
     left, top, right, bottom = source.field_of_view(size)
     labels = enlarged_labels(scores, right - left, bottom - top)
     mask = Image.new("L", size)
