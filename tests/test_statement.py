@@ -11,6 +11,7 @@ import pytest
 import tiny
 
 import fedcss
+from fedcss.report.traffic import Traffic
 
 NO_IMAGE = "No message from a site held an image"
 QUICK = {"rounds": 1, "updates": 1, "batch_size": 2}
@@ -137,23 +138,25 @@ def test_the_unit_of_privacy_is_the_one_that_the_data_allow(tmp_path, unit, grou
     assert "This is no guarantee" in earlier and "have differential privacy" not in earlier
 
 
-def test_a_budget_that_stops_every_site_is_no_guarantee_of_zero(tmp_path):
-    text = statement(cohort.run(tmp_path, privacy={"dp": {"noise_multiplier": 1, "budget": 1}}))
+def test_a_run_that_spent_nothing_is_not_given_a_guarantee_of_zero(tmp_path):
+    changes = {"privacy": {"dp": {"epsilon": 8}}, "participation": {"dropout": 1}}
+    text = statement(cohort.run(tmp_path, **changes))
     assert "no site spent any ε" in text and "ε = " not in text
-    assert "stopped uploads from north (step 0), south (step 0), east (step 0)" in text
 
 
-def test_privacy_for_a_whole_site_does_not_hold_against_the_server(tmp_path):
+def test_privacy_for_a_whole_site_and_a_budget_that_stops_one(tmp_path):
     changes = {
         "data": tiny.CLASSIFICATION["data"] | {"images": 60},
         "model": tiny.CLASSIFICATION["model"] | {"group_norm": "all"},
-        "privacy": {"dp": {"epsilon": 8, "unit": "site"}},
+        "privacy": {"dp": {"noise_multiplier": 1, "budget": 5, "unit": "site"}},
     }
     result = tiny.run(
         tmp_path, tiny.CLASSIFICATION, strategy={"name": "finetune"}, training=QUICK, **changes
     )
-    assert "does not protect a site against the server" in statement(result)
-    assert "Sites added noise" not in statement(result)
+    text = statement(result)
+    assert "does not protect a site against the server" in text and "Sites added" not in text
+    assert "budget stopped uploads from north (step 1)." in text
+    assert Traffic(result).classes_never_released() == ["angioma"]
 
 
 def test_a_run_of_the_first_release_is_not_said_to_have_counted_patients(tmp_path):

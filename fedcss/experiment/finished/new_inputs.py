@@ -4,12 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from PIL import Image
-
 from fedcss.core.errors import InputError
-from fedcss.core.labels import Task
-from fedcss.data.endovis import FULL_FRAME, PICTURE, EndoVis
-from fedcss.data.folders import Folders
 from fedcss.data.images import Range, images_below
 from fedcss.data.manifest import ROW, Manifest, load_matrix
 from fedcss.data.source import Item, Source, source_of
@@ -22,7 +17,11 @@ from fedcss.store.arrays import load_arrays
 
 
 def input_views(
-    run: StoredRun, site: str | None, inputs: Sequence[Path], passed_over: set[Path], pixel_range: Range | None,
+    run: StoredRun,
+    site: str | None,
+    inputs: Sequence[Path],
+    passed_over: set[Path],
+    pixel_range: Range | None,
 ) -> list[View]:
     """One view of all the images, or one for each file of embeddings.
 
