@@ -147,7 +147,7 @@ def test_a_colour_tiff_that_claims_to_be_grey_is_read_in_colour(tmp_path):
     [
         (lambda p: Image.new("1", (9000, 9000)).save(p, "PNG"), "more than the limit"),
         (lambda p: tifffile.imwrite(p, np.zeros((5, 24, 32), "u1")), "several pages"),
-        (lambda p: tifffile.imwrite(p, PHOTO.astype("f4")), r"data.pixel_range: \[0, 255\]"),
+        (lambda p: forms.save_tiff(p, PHOTO.astype("f4")), r"data.pixel_range: \[0, 255\]"),
         (lambda p: tifffile.imwrite(p, Y.astype("i2") - 9), r"data.pixel_range: \[-9, 62\]"),
         (lambda p: tifffile.imwrite(p, np.full((9, 9), np.nan)), "not a number"),
         (lambda p: p.write_bytes(b""), "no known image format"),
@@ -241,7 +241,9 @@ def test_a_mask_of_few_bits_holds_numbers_or_greys(tmp_path, bits):
     assert np.array_equal(labels_in(tmp_path / "greys", MASKS["greys"][2]), LABELS)
 
 
-@pytest.mark.parametrize(("ink", "paper"), product(("red", "white", "black"), ("black", "white")))
+@pytest.mark.parametrize(
+    ("ink", "paper"), list(product(("red", "white", "black"), ("black", "white")))
+)
 @pytest.mark.parametrize("opacity", [255, 100])
 def test_a_mask_drawn_on_a_transparent_layer(tmp_path, ink, paper, opacity):
     layer = Image.composite(
@@ -288,7 +290,7 @@ def assert_same_but_for_edges(labels, truth):
     ).sum() + 60
 
 
-@pytest.mark.parametrize(("name", "blur"), product(SPREAD_OUT, BLURS))
+@pytest.mark.parametrize(("name", "blur"), list(product(SPREAD_OUT, BLURS)))
 def test_blurred_edges_leave_no_phantom_class(tmp_path, name, blur):
     (truth, pixels, codes), path = MASKS[name], tmp_path / "x"
     BLURS[blur](Image.fromarray(pixels), path)
@@ -313,6 +315,9 @@ def test_a_thin_class_survives_compression(tmp_path):
     ("image", "container", "codes", "cause"),
     [
         (LABELS, "PNG", {"a": 1, "b": 3}, "holds 2, which no class"),
+        (LESION * 2, "PNG", {"a": 1}, "holds the values 0, 2"),
+        (LESION * 200, "PNG", {"a": 255}, "holds the values 0, 200"),
+        (forms.paletted(LESION * 2, COLOURS), "PNG", {"a": 255}, "holds the values 0, 2"),
         (LABELS, "PNG", {"a": 1}, "holds the values 0, 1, 2"),
         (LABELS, "JPEG", {"a": 1, "b": 2, "c": 3}, "lossy compression"),
         (LESION, "JPEG", {"a": 1}, "lossy compression"),
@@ -371,6 +376,7 @@ def test_suggested_classes_find_the_true_regions_in_every_form(tmp_path, name):
             {"class #00ff00": "#00ff00", "class #ff0000": "#ff0000"},
         ),
         ([LESION * 255, LESION * 0], "JPEG", {"lesion": 255}),
+        ([np.where(X + Y < 4, 11, LESION * 255).astype("u1")], "PNG", {"lesion": 255}),
         ([LESION, LESION * 2], "PNG", {"class 1": 1, "class 2": 2}),
         ([LESION + 1], "PNG", {"background": 1, "class 2": 2}),
         ([255 - COLOURS[LESION]], "PNG", {"background": "#ffffff", "class #00ffff": "#00ffff"}),

@@ -12,7 +12,7 @@ TABLE = """\
 lesion_id,image_id,dx,dataset
 007,ISIC_1,mel,Wien
 007,ISIC_2,mel,Wien
-7,ISIC_3,nv,Zürich
+8,ISIC_3,nv,Zürich
 """
 
 
@@ -80,7 +80,7 @@ def test_a_mask_of_another_size_and_a_broken_image_are_named(edd):
     [
         TABLE,
         "\ufeff" + TABLE.replace(",", ";").replace("\n", "\r\n"),
-        "Exported metadata,,,\n\n" + TABLE.replace("\n7", "\n,,,\n7") + "\n\n",
+        "Exported metadata,,,\n\n" + TABLE.replace("\n8", "\n,,,\n8") + "\n\n",
         TABLE.replace(",", ", ").replace("dx", "DX").replace("mel", '"MEL"'),
         TABLE.replace(",", "\t"),
     ],
@@ -90,7 +90,7 @@ def test_ham10000_reads_its_table_as_spreadsheets_save_it(tmp_path, table):
     assert [(item.id, item.group, item.classes, item.columns["dataset"]) for item in items] == [
         ("ISIC_1", "007", ("mel",), "Wien"),
         ("ISIC_2", "007", ("mel",), "Wien"),
-        ("ISIC_3", "7", ("nv",), "Zürich"),
+        ("ISIC_3", "8", ("nv",), "Zürich"),
     ]
 
 
@@ -101,7 +101,7 @@ def test_ham10000_reads_its_table_as_spreadsheets_save_it(tmp_path, table):
         (TABLE.replace("nv", "nev"), "utf-8", "line 4: unknown dx 'nev'; did you mean 'nv'"),
         (TABLE.replace("_3", "_9"), "utf-8", "line 4: there is no image ISIC_9"),
         (TABLE.replace("_3", "_2"), "utf-8", "line 4: ISIC_2 is listed twice"),
-        (TABLE.replace("\n7,", "\n,"), "utf-8", "line 4 has no lesion_id"),
+        (TABLE.replace("\n8,", "\n,"), "utf-8", "line 4 has no lesion_id"),
         (TABLE.replace("Wien", '"Wien', 1), "utf-8", "line 2: unexpected end of data"),
         (TABLE.replace("dx", "diagnosis"), "utf-8", "found no header"),
     ],

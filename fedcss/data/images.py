@@ -60,10 +60,6 @@ def open_image(path: str, pixel_range: Range | None = None) -> Image.Image:
     return image
 
 
-def open_picture(path: str) -> Image.Image:
-    return open_image(path)
-
-
 def storage_of(image: Image.Image) -> Storage:
     """What `open_image` noted about an image's file."""
     return image.info.get("storage", Storage())

@@ -1,6 +1,5 @@
 """What only the files themselves can tell: whether they open, and what the masks show."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -12,8 +11,9 @@ from fedcss.core.labels import BACKGROUND, Task
 from fedcss.data.decoding import UPRIGHT, decode, swaps_sides
 from fedcss.data.images import RANGE_KEY, storage_of, unused_range, usual_range
 from fedcss.data.mask_codes import looks_like_mask
+from fedcss.data.mask_regions import Regions
 from fedcss.data.mask_values import border_share
-from fedcss.data.masks import VOID, Codes, Regions, index_colours
+from fedcss.data.masks import VOID, Codes, index_colours
 from fedcss.data.own import Oddity, OwnData, is_coded
 from fedcss.data.source import Item, Source, readable_digest
 
@@ -148,19 +148,20 @@ class _Findings:
 
     def _shifting_palettes(self) -> Iterator[str]:
         """An encoder that drops unused colours gives a class another index in each file."""
-        files: dict[str, dict[int, str]] = defaultdict(dict)
+        first: dict[int | str, tuple[int, str, str]] = {}
         for item, one in zip(self.items, self.inspections, strict=True):
-            if len(set(one.colours.values())) == len(one.colours):
-                for index, colour in one.colours.items():
-                    files[colour].setdefault(index, item.files[1])
-        for colour, by_index in files.items():
-            if len(by_index) > 1:
-                places = " and ".join(f"{at} in {path}" for at, path in list(by_index.items())[:2])
-                yield (
-                    f"the palettes of the masks differ: {colour} has the index {places}; give "
-                    "colours in data.classes, or set data.mask_values: stored to use the indices"
-                )
-                return
+            if len(set(one.colours.values())) < len(one.colours):
+                continue
+            for index, colour in one.colours.items():
+                for key in (index, colour):
+                    other = first.setdefault(key, (index, colour, item.files[1]))
+                    if other[:2] != (index, colour):
+                        yield (
+                            f"the palettes of the masks differ: {other[2]} shows index {other[0]} "
+                            f"as {other[1]}, and {item.files[1]} index {index} as {colour}; give "
+                            "colours in data.classes, or set data.mask_values: stored"
+                        )
+                        return
 
 
 def _check_sizes(item: Item, image: Image.Image, masks: Regions) -> None:

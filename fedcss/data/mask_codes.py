@@ -13,7 +13,8 @@ from fedcss.core.labels import BACKGROUND
 from fedcss.data import mask_edges as edges
 from fedcss.data.decoding import Numbers, Raster, decode, has_palette
 from fedcss.data.mask_edges import FEW_VALUES, NOISE, StrayValuesError, packed, present
-from fedcss.data.mask_values import as_numbers, blacked_out, shown_values, stored_values, visible
+from fedcss.data.mask_regions import TOO_CLOSE
+from fedcss.data.mask_values import MaskError, as_numbers, naming, shown_values, stored_values
 
 MOST_CODES = 32
 WHITE = 0xFFFFFF
@@ -75,19 +76,17 @@ def looks_like_mask(raster: Raster) -> bool:
     step = max(1, min(raster.samples.shape[:2]) // 128)
     pixels = np.atleast_3d(raster.samples[::step, ::step])
     rows = pixels.reshape(-1, pixels.shape[2])
-    same = (rows[1:] == rows[:-1]).all(1)
-    _, counts = np.unique(rows[1:][same], axis=0, return_counts=True)
-    if np.sort(counts)[-MOST_CODES // 2 :].sum() >= 0.7 * len(same):
+    values = rows @ 2.0 ** (16 * np.arange(rows.shape[1]))
+    same = values[1:] == values[:-1]
+    _, counts = np.unique(values[1:][same], return_counts=True)
+    if np.sort(counts)[-16:].sum() >= 0.7 * len(same):
         return True
     if raster.white != 255 or raster.palette is not None:
         return False
     # A small JPEG is noisy all over, but still has sharp edges between flat areas.
     steps = abs(np.diff(rows.astype(np.int16), axis=0)).max(1)
-    return bool(
-        same.mean() > 0.3
-        and ((steps > 8) & (steps < NOISE)).mean() < 0.2
-        and (len(edges.main_codes(raster.samples)) <= 4 and steps.max() > 2 * NOISE)
-    )
+    sharp = steps.max() > 2 * NOISE and ((steps > 8) & (steps < NOISE)).mean() < 0.2
+    return bool(sharp and same.mean() > 0.3 and len(edges.main_codes(raster.samples)) <= 4)
 
 
 def _indices_are_codes(masks: Sequence[Path]) -> bool:
@@ -113,26 +112,20 @@ def _indices_are_codes(masks: Sequence[Path]) -> bool:
 
 def _codes_of(path: str, by_index: bool) -> _Found:
     raster = decode(path)
-    seen = visible(raster)
-    if raster.palette is not None and by_index:
-        values = raster.samples
-    elif raster.white_is_zero or (raster.white and raster.white > 1 and raster.palette is None):
-        values = blacked_out(stored_values(raster, path), seen)
-    else:
-        values = blacked_out(shown_values(raster, path), seen)
-        if seen is not None and not values.any():
-            values = seen.astype(np.uint8) * 255
-    if raster.samples.dtype.kind == "f" and not (raster.samples % 1).any():
-        values = blacked_out(stored_values(raster, path), seen)
-    numbers = as_numbers(values)
-    pixels = values if numbers is None else numbers
+    with naming(path):
+        values = stored_values(raster) if _stores_codes(raster, by_index) else shown_values(raster)
+        numbers = as_numbers(values)
+        pixels = values if numbers is None else numbers
+        if raster.lossy and 0 < pixels.max() <= NOISE:
+            raise MaskError(TOO_CLOSE)
     codes, blurred = _without_edges(pixels, raster.lossy)
-    if raster.lossy and 0 < pixels.max() <= NOISE:
-        raise InputError(
-            f"{path}: lossy compression has mixed up its values, which are all near 0; save the "
-            "original mask as PNG"
-        )
     return _Found(frozenset(codes), numbers is None, blurred, _border_code(pixels))
+
+
+def _stores_codes(raster: Raster, by_index: bool) -> bool:
+    if raster.palette is not None:
+        return by_index
+    return raster.white_is_zero or raster.samples.dtype.kind == "f" or raster.white in (3, 15)
 
 
 def _without_edges(pixels: Numbers, lossy: bool) -> tuple[list[int], bool]:
@@ -143,6 +136,8 @@ def _without_edges(pixels: Numbers, lossy: bool) -> tuple[list[int], bool]:
     if len(found) <= 2 or pixels.dtype != np.uint8 or pixels.max() <= MOST_CODES:
         return found, False
     noisy = len(found) > FEW_VALUES
+    if found[-1] == 255 and found[-2] <= NOISE and not edges.has_area((codes > 0) & (codes < 255)):
+        return [0, 255], True
     if len(found) <= 2 * MOST_CODES and all(edges.has_area(codes == c, 3) for c in found):
         return found, False
     main = list(edges.main_codes(pixels))

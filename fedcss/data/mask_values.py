@@ -1,5 +1,8 @@
 """The numbers and colours of a mask file. Some files store one thing and show another."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -14,40 +17,67 @@ TINT = 16
 """How far the channels of a pixel may differ while it still counts as grey."""
 
 
-def stored_values(raster: Raster, path: str) -> Numbers:
+class MaskError(Exception):
+    """What is wrong with a mask, worded to follow the name of its file."""
+
+
+@contextmanager
+def naming(path: str) -> Iterator[None]:
+    """Turn a `MaskError` into an `InputError` that names the file."""
+    try:
+        yield
+    except MaskError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def stored_values(raster: Raster) -> Numbers:
     """The whole numbers in the file: (height, width), or (height, width, 3) for colours."""
-    samples = raster.samples
-    if samples.dtype.kind == "f":
-        if not np.isfinite(samples).all():
-            raise InputError(f"{path}: some of its pixels are infinite or not a number")
-        if (samples % 1).any():
-            if samples.min() < 0 or samples.max() > 1:
-                raise InputError(
-                    f"{path}: holds fractions beyond 0 to 1, as a label map does after smooth "
-                    "resizing; resize it by the nearest neighbour"
-                )
-            samples = samples * 255 + 0.5
-    if samples.dtype != np.uint8:
-        samples = samples.astype(np.int64)
-    return samples
+    if raster.palette is not None:
+        return raster.samples
+    if raster.white_is_zero and raster.samples.max() > 255:
+        return shown_values(replace(raster, white_is_zero=False))
+    return _blacked_out(_whole_numbers(raster.samples), _visible(raster))
 
 
-def shown_values(raster: Raster, path: str) -> Numbers:
-    """The greys or colours that a viewer shows, or the stored ones where it would show nothing."""
+def shown_values(raster: Raster) -> Numbers:
+    """The greys or colours that a viewer shows on black. A shape in alpha alone is white."""
+    seen = _visible(raster)
+    shown = _blacked_out(_opaque_values(raster), seen)
+    return shown if seen is None or shown.any() else seen.astype(np.uint8) * 255
+
+
+def _opaque_values(raster: Raster) -> Numbers:
+    """Small numbers in a deep file stay as they are, since a viewer would show nothing."""
     if raster.white or raster.palette is not None:
         return raster.eight_bits(0, raster.white or 255)
-    stored = stored_values(raster, path)
-    low, high = raster.samples.min(), raster.samples.max()
-    if raster.samples.dtype.kind == "f" and low >= 0 and high <= 1:
+    numbers, low, high = _whole_numbers(raster.samples), raster.samples.min(), raster.samples.max()
+    if low < 0 or high >= 2**16:
+        return numbers
+    if high <= 1 and (raster.samples.dtype.kind == "f" or raster.white_is_zero):
         return raster.eight_bits(0, 1)
-    if low >= 0 and 255 < high < 2**16 and (high >= 2**15 or not (stored % 257).any()):
-        return raster.eight_bits(0, 65535)
-    if raster.white_is_zero:
-        return raster.eight_bits(0, 1 if high <= 1 else 255)
-    return stored.astype(np.uint8) if low >= 0 and high <= 255 else stored
+    if high <= 255:
+        return raster.eight_bits(0, 255)
+    return raster.eight_bits(0, 65535) if high >= 2**15 or not (numbers % 257).any() else numbers
 
 
-def visible(raster: Raster) -> Mask | None:
+def _whole_numbers(samples: Numbers) -> Numbers:
+    """Fractions from 0 to 1 are taken for greys."""
+    if samples.dtype.kind == "f":
+        if not np.isfinite(samples).all():
+            raise MaskError("has pixels that are infinite or not a number")
+        if (samples % 1).any():
+            if samples.min() < 0 or samples.max() > 1:
+                raise MaskError(
+                    "holds fractions beyond 0 to 1, as a label map does after smooth resizing; "
+                    "resize the original by the nearest neighbour"
+                )
+            samples = samples.astype(np.float32) * 255 + 0.5
+    if samples.dtype == np.uint8:
+        return samples
+    return samples.astype(np.uint8 if samples.min() >= 0 and samples.max() < 256 else np.int64)
+
+
+def _visible(raster: Raster) -> Mask | None:
     """Where a mask is not transparent, or None if its alpha channel says nothing."""
     if (alpha := raster.alpha) is None or alpha.min() > 0:
         return None
@@ -58,8 +88,7 @@ def visible(raster: Raster) -> Mask | None:
     return alpha > 0 if has_area(faint) else (alpha > 0) & ~faint
 
 
-def blacked_out(values: Numbers, seen: Mask | None) -> Numbers:
-    """With background wherever a mask is transparent."""
+def _blacked_out(values: Numbers, seen: Mask | None) -> Numbers:
     if seen is None:
         return values
     return values * (seen if values.ndim == 2 else seen[..., None])
