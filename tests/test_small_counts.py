@@ -1,5 +1,8 @@
 """No released number rests on one or two images, and min_count counts groups."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import tiny
@@ -11,11 +14,14 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file
 
 import fedcss
-from fedcss.core.payloads import by_class
+from fedcss.core.payloads import added, by_class
 from fedcss.learning import mixtures
 from fedcss.learning.device import seeded
-from fedcss.learning.moments import symmetric
+from fedcss.learning.moments import discriminant, ridge, symmetric
+from fedcss.method.statistics.base import moments_kind
+from fedcss.method.statistics.halves import releasable_moments
 from fedcss.method.statistics.patch_sums import FrameCounts, PatchSums
+from fedcss.scenario.settings import Privacy
 
 
 def unit(rows):
@@ -75,6 +81,30 @@ def test_no_product_of_two_features_rests_on_two_images(tmp_path, name):
     expected = unit(rows).T @ unit(rows) * enough
     torch.testing.assert_close(symmetric(sent["products"]), expected.float())
     assert (sent["sums"] != 0).equal(enough.diagonal())
+
+
+@pytest.mark.parametrize(
+    "head", [partial(discriminant, shrinkage=0.25, correction=2), partial(ridge, penalty=0.03)]
+)
+def test_blanked_products_do_not_spoil_a_classifier_of_sparse_features(head):
+    random = seeded(0)
+    mixing, centres = torch.randn(16, 128, generator=random) / 4, torch.eye(16)[:3] * 2
+
+    def draw(centre, images):
+        latent = centre + torch.randn(images, 16, generator=random)
+        return F.normalize(
+            (latent @ mixing + 0.3 * torch.randn(images, 128, generator=random) - 1).relu()
+        )
+
+    def accuracy(min_count):
+        settings = SimpleNamespace(privacy=Privacy(min_count=min_count))
+        summarise = partial(releasable_moments, kind=moments_kind("products"), settings=settings)
+        sums = [added(summarise(x, torch.ones(25)) for x in one.split(25)) for one in train]
+        guesses = head(sums, balance=0.5)(torch.cat(test)).argmax(1)
+        return (guesses == torch.arange(3).repeat_interleave(300)).float().mean()
+
+    train, test = ([draw(centre, images) for centre in centres] for images in (75, 300))
+    assert accuracy(10) > accuracy(1) - 0.03 > 0.6
 
 
 @given(st.integers(0, 999), st.sampled_from([0.1, 0.3, 0.6]), st.sampled_from([0, 0.4]))

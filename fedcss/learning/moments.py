@@ -112,6 +112,10 @@ def discriminant(
     variances = within.diagonal().clamp_min(0)
     scales = (variances + 1e-3 * variances.mean() + TINY).sqrt()
     correlations = within.div_(scales).div_(scales[:, None])
+    if _has_eigenvalue_below(correlations, -shrinkage / 20):
+        # Blanked products have given some directions a negative variance, which would rule all.
+        values, directions = torch.linalg.eigh(correlations)
+        correlations = (directions * values.abs()) @ directions.T
     shrunk = (1 - shrinkage) * correlations
     shrunk.diagonal().add_(shrinkage * correlations.diagonal().mean().abs() + TINY)
     precision = torch.linalg.inv(shrunk)
@@ -123,20 +127,25 @@ def ridge(classes: Sequence[Arrays], balance: float, penalty: float) -> Linear:
     """Least squares on one-hot targets, with an unpenalised bias.
 
     Each example weighs its class's count to the power `-balance`. The penalty is relative to the
-    features' mean square. If noise has made the spread indefinite, it grows to outweigh that.
+    features' mean square. It grows to outweigh a negative variance from noise or blanking.
     """
     counts, means = counts_and_means(classes)
     shares = counts ** (1 - balance) / (counts ** (1 - balance)).sum()
     products, centre = _weighted_products(classes, shares / counts), shares @ means
     added = penalty * products.diagonal().mean().abs() + TINY
     spread = products.addr_(centre, centre, alpha=-1)
+    if _has_eigenvalue_below(spread, -added / 2):
+        added = -2 * torch.linalg.eigvalsh(spread)[0]
     spread.diagonal().add_(added)
-    factor, indefinite = torch.linalg.cholesky_ex(spread)
-    if indefinite:
-        spread.diagonal().sub_(2 * torch.linalg.eigvalsh(spread)[0] - added)
-        factor = torch.linalg.cholesky(spread)
+    factor = torch.linalg.cholesky(spread)
     weights = torch.cholesky_solve((means - centre).T * shares, factor).T
     return Linear(weights, shares - weights @ centre)
+
+
+def _has_eigenvalue_below(matrix: Tensor, limit: float | Tensor) -> bool:
+    shifted = matrix.clone()
+    shifted.diagonal().sub_(limit)
+    return bool(torch.linalg.cholesky_ex(shifted).info)
 
 
 def _weighted_products(classes: Sequence[Arrays], weights: Tensor) -> Tensor:

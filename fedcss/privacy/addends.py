@@ -61,7 +61,7 @@ class Piece:
     def _places(self) -> NDArray[np.float64]:
         """The value of each digit, the highest first."""
         digits = math.ceil((FRACTION_BITS + WHOLE_BITS + 2) / self.bits)
-        return 2.0 ** (np.arange(digits)[::-1] * self.bits - FRACTION_BITS)
+        return np.array([2.0 ** (n * self.bits - FRACTION_BITS) for n in reversed(range(digits))])
 
     def to_digits(self, arrays: Arrays) -> NDArray[np.float64]:
         """A vector of whole numbers within ±2^(bits - 1). What `arrays` lacks is zero."""
