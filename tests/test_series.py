@@ -95,11 +95,11 @@ class TestIntervals:
 
     def test_on_one_split_it_says_what_varied(self, tmp_path):
         runs = [seeded(tmp_path, "a", test, seed=seed) for seed, test in enumerate((50, 52, 57))]
-        assert Repeats(runs).score("all", RECALL).basis == "3 training seeds, on one split"
+        assert Repeats(runs).score("all", RECALL).basis == "3 training seeds on one split"
 
     def test_split_seeds_that_keep_the_test_images_are_not_called_splits(self, tmp_path):
         runs = [seeded(tmp_path, "a", 50 + split, split, test_digest="t") for split in (0, 1)]
-        assert Repeats(runs).score("all", RECALL).basis == "2 split seeds, on one test set"
+        assert Repeats(runs).score("all", RECALL).basis == "2 split seeds on one test set"
 
     def test_copies_give_no_interval_and_a_tie_is_no_copy(self, tmp_path):
         copies = Repeats([seeded(tmp_path, "a", 50, seed=seed) for seed in range(3)])
@@ -176,6 +176,11 @@ class TestMembership:
         for split, seed, data in [(0, 0, "a"), (1, 0, "b"), (0, 1, "changed")]:
             seeded(tmp_path, "a", 50, split, seed, series_digest=None, data_digest=data)
         assert sizes(tmp_path) == [1, 2]
+
+    def test_a_copied_folder_is_no_repeat(self, tmp_path):
+        for seed in (0, 0, 1):
+            stored(tmp_path, "a", 50 + seed, keys={"seed": seed})
+        assert sizes(tmp_path) == [2]
 
     def test_a_plug_in_is_neither_run_nor_needed(self, tmp_path):
         for seed, name in enumerate(["code/mine.py", "/gone/mine.py"]):

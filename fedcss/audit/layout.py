@@ -37,6 +37,7 @@ class _Rates(_Layout):
 
 
 class _Test(_Rates):
+    unmatched: int | None = None
     auc_among_tests: _Estimate | None = None
     shuffled_auc: _Estimate | None
     roc: list[tuple[float, float]]

@@ -76,7 +76,7 @@ def area(
 
     delong = members.weights @ (beaten - auc) ** 2 / (m - 1)
     delong += others.weights @ (beating - auc) ** 2 / (n - 1)
-    widening = max(1, delong / variance(auc)) if 0 < auc < 1 else 1
+    widening = max(1, float(delong) / variance(auc)) if 0 < auc < 1 else 1
     squared_limit = widening * stats.norm.isf(risk / 2) ** 2
 
     def end(bound: float) -> float:
@@ -104,12 +104,14 @@ def findings(
     """
     strata = stratified(verdicts, unit)
     members, others = matched(strata)
+    groups = len({verdict.item.group for verdict in verdicts})
 
     def broken_down(key: Callable[[Verdict], str]) -> dict[str, Any]:
         parts = grouped_by(verdicts, key).items()
         return {name: _rates(*matched(stratified(part, unit)), reused) for name, part in parts}
 
     return _rates(members, others, reused) | {
+        "unmatched": groups - len(members.scores) - len(others.scores),
         "auc_among_tests": area(members, others, RISK / tests, reused=reused),
         "least_epsilon": least_epsilon(members, others, delta),
         "shuffled_auc": _shuffled_area(strata),

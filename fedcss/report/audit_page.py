@@ -92,13 +92,21 @@ def tests_table(found: Finding) -> Table:
                 None,
             ]
         )
+    notes = [BRACKETS]
+    if unmatched := max(
+        (test.get("unmatched") or 0 for test in found["tests"].values()), default=0
+    ):
+        notes.append(
+            f"Up to {unmatched:,} units of a test are left out, as the other side has none of the "
+            "same site, classes and size."
+        )
     title = f"Membership of one {found['unit']}, as {OBSERVERS[found['observer']]} sees it"
     return Table(
         f"audit-{found['observer']}-{found['unit']}",
         title,
         ["test", *COLUMNS, "AUC if shuffled"],
         rows,
-        notes=[BRACKETS],
+        notes=notes,
     )
 
 

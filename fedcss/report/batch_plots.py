@@ -125,5 +125,5 @@ def _lines(curves: Mapping[str, Points]) -> list[Line]:
 
 def _bars_note(curves: Mapping[str, Points]) -> list[str]:
     found = (one for points in curves.values() for one in points.values() if one and one.margin)
-    bases = " or ".join(sorted({one.basis for one in found}))
+    bases = ", or ".join(sorted({one.basis for one in found}))
     return [f"Bars are 95% intervals over {bases}."] if bases else []

@@ -19,9 +19,9 @@ from fedcss.report.result import Result
 
 SOURCES = (
     "splits",
-    "split seeds, on one test set",
-    "class orders, on one split",
-    "training seeds, on one split",
+    "split seeds on one test set",
+    "class orders on one split",
+    "training seeds on one split",
 )
 """What can vary within a series. Runs that share an earlier one are not independent."""
 
@@ -80,7 +80,7 @@ def estimate(observations: Sequence[Observation]) -> Estimate | None:
             distinct[frozenset(one.outcome for one in alike), _coarse(mean)] = mean
         if len(distinct) > 1:
             return Estimate(list(distinct.values()), f"{len(distinct)} {source}")
-    reason = "one run" if len(observations) == 1 else "the runs are not independent repeats"
+    reason = "one run" if len(observations) == 1 else "the seeds changed nothing"
     return Estimate([_nested_mean(observations, 0)], f"none: {reason}")
 
 

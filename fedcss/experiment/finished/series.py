@@ -53,6 +53,10 @@ class _Run:
             return True  # A run of format 1 has no digest that outlasts a change of split.
         return None
 
+    def is_copy_of(self, other: "_Run") -> bool:
+        """Whether it is the other's folder, copied or exported."""
+        return self.result.seeds == other.result.seeds and self.result.name == other.result.name
+
     def belongs_with(self, runs: Iterable["_Run"]) -> bool:
         answers = {self.repeats(other) for other in runs}
         return True in answers and False not in answers
@@ -80,13 +84,12 @@ def into_series(results: Iterable[Result]) -> dict[str, list[Result]]:
         variants = by_name[series_name(run.result.name)]
         if not (repeats := next(filter(run.belongs_with, variants), None)):
             variants.append([run])
-        elif all(one.result.name != run.result.name for one in repeats):  # A copy is no repeat.
+        elif not any(map(run.is_copy_of, repeats)):
             repeats.append(run)
     series = {}
     for name, variants in by_name.items():
         for runs in variants:
-            first = runs[0]
-            mark = digest(first.settings, first.result.identity, first.result.path.name)[:6]
+            mark = digest(runs[0].result.path.name)[:6]  # Under DP, no digest of data is public.
             series[name if len(variants) == 1 else f"{name} ({mark})"] = [r.result for r in runs]
     return series
 
