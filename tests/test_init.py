@@ -225,6 +225,10 @@ UNDERSTOOD = {
         {f"{c}/{site}/{{n}}.png": photo for c in ("x", "y") for site in ("north", "south")},
         expected({"x": 24, "y": 24}, sites=["north", "south"]),
     ),
+    "diagnoses within sites": (
+        {f"{site}/{c}/{{n}}.png": photo for site in ("H1", "H2") for c in ("benign", "x")},
+        expected({"benign": 24, "x": 24}, sites=["H1", "H2"]),
+    ),
     "patients in file names": (
         {"x/patient{half}_{n}.png": photo, "y/patient9{half}_{n}.png": photo},
         expected({"x": 12, "y": 12}, 12),
@@ -257,13 +261,14 @@ REFUSED = {
     ),
     "COCO": (
         TWO_FOLDERS | {"coco.json": json.dumps([f"f{n}.png" for n in range(COUNT)]).encode()},
-        r"coco\.json: seems to hold labels",
+        r"coco\.json: may hold the labels",
     ),
     "YOLO": (
         {"images/{odd}/f{n}.png": photo, "labels/{odd}/f{n}.txt": b"0 .5 .5 .1 .1"},
-        "seems to hold labels",
+        "may hold the labels",
     ),
-    "LabelMe": (TWO_FOLDERS | {"a/f{n}.json": b"{}"}, "seems to hold labels"),
+    "a table that is not text": (TWO_FOLDERS | {"all.parquet": b"PAR1"}, "may hold the labels"),
+    "LabelMe": (TWO_FOLDERS | {"a/f{n}.json": b"{}"}, "may hold the labels"),
     "Roboflow's boxes": (
         TWO_FOLDERS | {"a/_annotations.csv": ["filename,class,xmin", "f{n}.png,c{odd},3"]},
         "'xmin' looks like boxes",
@@ -316,6 +321,10 @@ OPEN = {
     "classes in folders or in a column": (
         {"ward{odd}/f{n}.png": photo, "list.csv": ["image,patient,Befund", "f{n},{half},{odd}"]},
         {"data.columns.label": "Befund", "data.levels": "ward", "sites": {"count": 1}},
+    ),
+    "labels for patients": (
+        TWO_FOLDERS | {"clinical.csv": ["patient,diagnosis", "P{n},d{odd}"]},
+        {"data.metadata": None},
     ),
     "Pascal VOC": (
         {

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fedcss.core.labels import fold
 from fedcss.data.cells import part_named
-from fedcss.data.columns import PERSON, RECORDING, SITE
+from fedcss.data.columns import FEWEST_GROUPS, PERSON, RECORDING, SITE
 from fedcss.data.layouts.layout import Layout, some
 
 Folder = tuple[str, ...]
@@ -15,6 +15,7 @@ Folder = tuple[str, ...]
 MOST_NUMBERED_CLASSES = 10
 """More folders than this, named by number and with few images each, are rather patients."""
 FEW_IMAGES = 30
+MOST_SITES = 10
 
 _GROUP_WORD = f"p|{PERSON}|{RECORDING}"
 _KINDS = {
@@ -42,8 +43,7 @@ def add_levels(layout: Layout, folders: Sequence[Folder]) -> None:
         _choose_label(layout, kinds, names, folders)
     levels: list[str] = []
     for at, kind in enumerate(kinds):
-        if not kind and _all_numbered(names[at]) and "group" not in (*kinds, *levels):
-            kind = "group"
+        kind = kind or _likely_kind(names[at], above_classes="label" in kinds[at:])
         if not kind and not {"group", "label"} <= {*kinds[:at], *levels}:
             layout.doubts.append(
                 f"the folders {some(names[at])} may be patients, sites or something else; name "
@@ -85,6 +85,13 @@ def _kind(level: Counter[str]) -> str:
     return "group" if many and _all_numbered(level) else ""
 
 
+def _likely_kind(level: Counter[str], *, above_classes: bool) -> str:
+    """For a level that does not hold the classes: several ids are patients, a few names sites."""
+    if _all_numbered(level) and len(level) >= FEWEST_GROUPS:
+        return "group" if not above_classes or len(level) > MOST_SITES else ""
+    return "site" if above_classes and len(level) <= MOST_SITES else ""
+
+
 def _all_numbered(names: Collection[str]) -> bool:
     return all(re.search(r"\d", name) for name in names)
 
@@ -104,15 +111,10 @@ def _choose_label(
         outer, inner = free[:2]
         parents = Counter(name for _, name in {(parts[outer], parts[inner]) for parts in folders})
         if parents.total() >= 1.5 * len(parents):
-            chosen, kinds[outer] = inner, "site"
-        elif not _all_numbered(names[inner]):
+            chosen = inner
+        if chosen == inner or not _all_numbered(names[inner]):
             layout.doubts.append(
-                f"the classes may be {some(names[outer])}, as written, or {some(names[inner])}; "
-                "check data.levels"
-            )
-        if chosen == inner:
-            layout.doubts.append(
-                f"{some(names[outer])} were taken for sites and {some(names[inner])} for "
-                "classes, but may be the reverse; check data.levels"
+                f"the classes may be {some(names[outer])} or {some(names[inner])}; see that "
+                "data.levels has label in the right place"
             )
     kinds[chosen] = "label"

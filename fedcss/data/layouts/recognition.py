@@ -8,6 +8,7 @@ from pathlib import Path
 from fedcss.core.errors import InputError
 from fedcss.core.labels import Task
 from fedcss.data.cells import part_named
+from fedcss.data.columns import Role, sounds_like
 from fedcss.data.folders import without_superpixels
 from fedcss.data.images import SUFFIXES, files_below
 from fedcss.data.layouts.classes import class_folders
@@ -15,6 +16,7 @@ from fedcss.data.layouts.layout import Layout, by_subfolder, some
 from fedcss.data.layouts.listed import Listing, add_metadata, from_manifest, read_listing
 from fedcss.data.layouts.masked import images_with_masks
 from fedcss.data.paths import Finder
+from fedcss.data.tables import find_table
 
 LANDMARKS: dict[str, tuple[Task, str]] = {
     "originalImages/EDD2020_*": ("segmentation", "edd2020"),
@@ -27,7 +29,9 @@ LANDMARKS: dict[str, tuple[Task, str]] = {
 }
 TABLES = (".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".xls", ".ods")
 TEXTS = (".txt", ".json", ".jsonl", ".xml", "")
-NOT_LABELS = re.compile(r"read.?me|licen[cs]e|attribution|citation|^~\$", re.IGNORECASE)
+NOT_LABELS = re.compile(r"read.?me|licen[cs]e|attribution|citation|submission|^~\$", re.IGNORECASE)
+STORES = (".parquet", ".feather", ".pkl", ".mat", ".npy", ".npz", ".h5", ".sav", ".dta", ".rds")
+"""Files that may hold labels, and that cannot be looked into."""
 WORD = re.compile(r"[\w-]+")
 MOST_BYTES = 20_000_000
 """Of a file that is searched for the names of images."""
@@ -76,9 +80,10 @@ def _recognise(folder: Path, images: Sequence[Path], others: Sequence[Path]) -> 
     elif masked := images_with_masks(inner, images):
         layout = masked
     else:
-        _refuse_unread_labels(sidecars, lists, listings)
+        stores = [file for file in others if file.suffix.lower() in STORES]
+        _refuse_unread_labels([*sidecars, *stores], lists, listings)
         layout = class_folders(inner, images)
-        layout.doubts += _rival_labels(listings)
+        layout.doubts += _rival_labels(listings, others)
     _add_other_tables(layout, listings, lists)
     return layout
 
@@ -120,7 +125,7 @@ def _listings(finder: Finder, files: Sequence[Path], lists: Sequence[Path]) -> l
 
 
 def _refuse_unread_labels(
-    sidecars: Sequence[Path], lists: Sequence[Path], listings: Sequence[Listing]
+    annotations: Sequence[Path], lists: Sequence[Path], listings: Sequence[Listing]
 ) -> None:
     """Folders are not taken for classes while some other file seems to hold the labels."""
     if tables := [listing.table for listing in listings if not listing.describes]:
@@ -129,16 +134,23 @@ def _refuse_unread_labels(
             "class; call that column label, or move the table away if the folders are the classes"
         )
     read = {listing.table.path for listing in listings}
-    if unread := [*sidecars, *(f for f in lists if f not in read and not part_named(f.stem))]:
+    if unread := [*annotations, *(f for f in lists if f not in read and not part_named(f.stem))]:
         raise InputError(
-            f"{unread[0]}: seems to hold labels, in a form that fedcss does not read. Export "
+            f"{unread[0]}: may hold the labels, in a form that fedcss does not read. Export "
             "boxes and outlines (COCO, YOLO, LabelMe, VOC XML) as mask images, and classes as a "
             "table with the columns image and label. If the folders are the classes, write "
             "`format: folders` with data.root"
         )
 
 
-def _rival_labels(listings: Sequence[Listing]) -> Iterator[str]:
+def _rival_labels(listings: Sequence[Listing], files: Sequence[Path]) -> Iterator[str]:
+    """The tables that may hold the classes, where the folders were taken for them."""
+    for file in files:
+        if file.suffix.lower() in TABLES and find_table(file, _labels_patients):
+            yield (
+                f"the folders were taken for classes, but {file.name} seems to label patients; if "
+                "those are the classes, give data.metadata a table with a row for each image"
+            )
     for listing in listings:
         if columns := listing.unexplained:
             yield (
@@ -146,6 +158,11 @@ def _rival_labels(listings: Sequence[Listing]) -> Iterator[str]:
                 f"{listing.table.path.name} may hold them; if so, name that column in "
                 "data.columns.label, and give the folders another name in data.levels"
             )
+
+
+def _labels_patients(header: set[str]) -> bool:
+    roles: Sequence[Role] = ("group", "label")
+    return all(any(sounds_like(role, name) for name in header) for role in roles)
 
 
 def _add_other_tables(layout: Layout, listings: Sequence[Listing], lists: Sequence[Path]) -> None:
