@@ -34,11 +34,13 @@ def candidate_pairs(thumbnails: Bytes) -> Pairs:
     All pairs are compared, a block of rows at a time, so that memory stays small.
     """
     coarse = np.empty((len(thumbnails), FREQUENCIES**2), np.float32)
+    block = np.empty((BLOCK, len(thumbnails)), np.float32)
     pairs = [np.empty((0, 2), np.int64)]
     for start in range(0, len(thumbnails), BLOCK):
-        end = start + BLOCK
+        end = min(start + BLOCK, len(thumbnails))
         coarse[start:end] = _lowest_frequencies(shapes(thumbnails[start:end]))
-        for at, scores in enumerate(coarse[start:end] @ coarse[:end].T, start):
+        rows = np.matmul(coarse[start:end], coarse[:end].T, out=block[: end - start, :end])
+        for at, scores in enumerate(rows, start):
             close = np.flatnonzero(scores[:at] >= CANDIDATE)
             if len(close) > CANDIDATES_EACH:
                 close = close[np.argpartition(-scores[close], CANDIDATES_EACH)[:CANDIDATES_EACH]]

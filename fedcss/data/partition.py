@@ -149,7 +149,7 @@ def _owners(
     for item in items:
         # Where an image is the unit, the classes of the rest of its group must have no say.
         batches[item.classes if unit == "image" else ()].append(item)
-    owners = {}
+    owners: dict[str, str] = {}
     for batch in batches.values():
         hands = (draw if unit else deal)(batch, shares, derive_seed(seed, "sites"))
         owners |= {i.id: names[hands[i.group]] for i in batch if hands[i.group] < len(names)}

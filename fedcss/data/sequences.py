@@ -7,6 +7,7 @@ them away is that file after file looks far more like the next one than like fil
 import re
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from fedcss.data.fingerprints import Bytes
@@ -22,6 +23,8 @@ WINDOW = 21
 """Files are taken for a video where half of this many in a row are alike to the next one."""
 LONGEST_GAP = 3
 """In a video, a frame is also compared with those this many places on, past blurred ones."""
+CUT = 4
+"""A step of this many times the usual one among the files nearby is a cut to another video."""
 HUE_WEIGHT = 3
 FLAT = 3
 """A picture is flat if half of it is within this many grey levels of its median."""
@@ -41,10 +44,14 @@ def consecutive_frames(colours: Bytes) -> Pairs:
     grey = looks[:, : colours[0, ..., 0].size]
     limits[np.median(abs(grey - np.median(grey, axis=1, keepdims=True)), axis=1) < FLAT] = 0
 
-    def alike(gap: int) -> NDArray[np.bool_]:
-        distances = np.square(looks[gap:] - looks[:-gap]).sum(axis=1)
-        return np.asarray(distances < np.minimum(limits[gap:], limits[:-gap]))
+    def distances(gap: int) -> Floats:
+        return np.asarray(np.square(looks[gap:] - looks[:-gap]).sum(axis=1))
 
+    def alike(gap: int) -> NDArray[np.bool_]:
+        return np.asarray(distances(gap) < np.minimum(limits[gap:], limits[:-gap]))
+
+    steps = np.pad(distances(1), (WINDOW // 2, WINDOW // 2 + 1), "reflect")
+    limits = np.minimum(limits, CUT**2 * np.median(sliding_window_view(steps, WINDOW), axis=1))
     window = np.ones(WINDOW)
     mostly_alike = np.convolve(alike(1), window, "valid") > WINDOW / 2
     in_video = np.convolve(mostly_alike, window) > 0

@@ -68,7 +68,7 @@ def _away_from_borders(thumbnails: Bytes) -> Floats:
 def _blurred(values: Floats, inside: Floats, width: float) -> Floats:
     """A Gaussian blur that takes only the pixels inside into account."""
     blur = _gaussian(width)
-    return blur @ (values * inside) @ blur.T / (blur @ inside @ blur.T + 1e-6)
+    return np.asarray(blur @ (values * inside) @ blur.T / (blur @ inside @ blur.T + 1e-6))
 
 
 @cache

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from fedcss.core.seeds import digest
 from fedcss.data.copies import Claims, Dispute, disputed_copies, disputed_groups, given_part
 from fedcss.data.grouping import Clusters, crowds, joined
-from fedcss.data.likeness import Likeness, has_group
+from fedcss.data.likeness import Likeness, Links, has_group
 from fedcss.data.own import OwnData
 from fedcss.data.source import PARTS, Item, Part, Source
 from fedcss.scenario.options import Location, Problem, invalid
@@ -147,9 +147,9 @@ class Separation:
         likeness, alike = self.likeness, defaultdict(list)
         for item in items:
             alike[item.origin, given_part(item)].append(item)
-        regrouped = {}
+        regrouped: dict[str, Item] = {}
         for (origin, _), some in alike.items():
-            similar = []
+            similar: Links = ()
             if self.sources[origin].near_duplicates == "group":
                 kinds = likeness.recompressed, likeness.similar, likeness.consecutive
                 similar = likeness.pairs(some, *kinds)
