@@ -272,6 +272,14 @@ def test_a_folder_that_shows_no_groups_gives_one_rounded_score(run, tmp_path):
     assert "the only score is the final mean" in (bundle.path / "README.md").read_text("utf-8")
 
 
+def test_a_min_count_of_one_hides_nothing_and_the_readme_says_so(tmp_path):
+    result = cohort.run(tmp_path, privacy={"min_count": 1})
+    bundle = fedcss.Result(fedcss.export(result, tmp_path / "bundle"))
+    text = (bundle.path / "README.md").read_text("utf-8")
+    assert bundle.scores == result.scores and bundle.final == result.final
+    assert "No score or count was left out" in text and "however few patients" in text
+
+
 def test_without_groups_the_readme_counts_images(tmp_path):
     bundle = fedcss.export(cohort.run(tmp_path, grouped=False), tmp_path / "bundle")
     text = (bundle / "README.md").read_text("utf-8")

@@ -1,5 +1,7 @@
 """`predict`: what it refuses, how it reads images, and what it leaves alone in `--out`."""
 
+import os
+
 import cohort
 import numpy as np
 import pandas as pd
@@ -46,10 +48,11 @@ def files(folder):
 
 
 def test_a_then_b_then_a_keeps_every_mask_and_row(segmenter, new):
+    Image.new("RGB", (9, 9)).save(new / "b" / os.fsdecode(b"z\xe9.png"))
     for name in "aba":
         table = pd.read_csv(fedcss.predict(segmenter, new / name, new / "out"))
-    assert table["mask"].tolist() == ["x.png", "y.png", "x-2.png"]
-    for image, mask in table.values:
+    assert table["mask"].tolist()[:3] == ["x.png", "y.png", "x-2.png"] and len(table) == 4
+    for image, mask in table.values[:3]:
         assert Image.open(image).size == Image.open(new / "out" / mask).size
 
 
@@ -200,3 +203,10 @@ def test_a_bundle_reads_twelve_bit_images_by_the_range_that_its_run_was_given(tm
     bundle = fedcss.export(tiny.run(tmp_path, tiny.CLASSIFICATION, **changes), tmp_path / "bundle")
     table = pd.read_csv(fedcss.predict(bundle, tmp_path / "data", tmp_path / "out"))
     assert table.prediction.tolist() == ["dark"] * 16 + ["light"] * 16
+    document = yaml.safe_load((bundle / "scenario.yaml").read_bytes())
+    site = {"data": {"pixel_range": [0, 65535]}, "arrivals": [{"step": 0, "classes": ["dark"]}]}
+    (bundle / "scenario.yaml").write_text(yaml.safe_dump(document | {"sites": {"site-1": site}}))
+    with pytest.raises(fedcss.InputError, match="say whose applies with --site"):
+        fedcss.predict(bundle, tmp_path / "data", tmp_path / "out")
+    table = pd.read_csv(fedcss.predict(bundle, tmp_path / "data", tmp_path / "out", site="site-1"))
+    assert set(table.prediction) == {"dark"}

@@ -121,7 +121,7 @@ def _secure_sums(traffic: Traffic) -> Iterator[str]:
     elif fewest < 2:
         said.append("What only one site had was not hidden by that.")
     else:
-        said.append(f"Every array that the server read was a sum over at least {fewest} sites.")
+        said.append(f"Each array of those sums was added up over at least {fewest} sites.")
         said.append("That hides an upload only from a server that follows the protocol.")
     if fewest == 2:
         said.append("Of two sites, each can find the other's upload by subtracting its own.")

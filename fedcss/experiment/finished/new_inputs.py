@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedcss.core.errors import InputError
-from fedcss.data.images import Range, images_below
+from fedcss.data.images import Range, deep_images, images_below
 from fedcss.data.manifest import ROW, Manifest, load_matrix
 from fedcss.data.source import Item, Source, source_of
 from fedcss.data.unlabelled import view_of_images
@@ -44,6 +44,8 @@ def input_views(
         if pixel_range:
             raise InputError("--pixel-range: a run on embeddings reads no pixels")
         return [_embeddings(path, _width(run)) for path in files.values()]
+    if not (site or pixel_range):
+        _refuse_ambiguous_range(run, list(map(str, files.values())))
     view = view_of_images(list(files.values()), data, pixel_range=pixel_range)
     return [replace(view, passing=True)]
 
@@ -60,6 +62,17 @@ def _data(run: StoredRun, site: str | None) -> Source:
         raise InputError(f"--site: {unknown('site', site, sites)}")
     own = scenario.own_data.get(site or "")
     return own if isinstance(own, Source) else source_of(scenario)
+
+
+def _refuse_ambiguous_range(run: StoredRun, files: Sequence[str]) -> None:
+    """The range matters only for images of more than 8 bits."""
+    sources = (run.scenario.data, *run.scenario.own_data.values())
+    if len({getattr(data, "pixel_range", None) for data in sources}) > 1:
+        for file, _ in deep_images(files):
+            raise InputError(
+                f"{file}: has more than 8 bits, and the run's sites differ in data.pixel_range; "
+                "say whose applies with --site, or give --pixel-range"
+            )
 
 
 def _width(run: StoredRun) -> int | None:

@@ -79,12 +79,12 @@ def probabilities(scores: Tensor, run: StoredRun) -> Tensor:
 
 def enlarged_labels(scores: Tensor, width: int, height: int) -> Tensor:
     """The top class of (classes, side, side) scores, resized bilinearly a few rows at a time."""
-    scores, last = scores.clamp_min(-1e9), scores.shape[1] - 1
+    last = scores.shape[1] - 1
     places = ((torch.arange(height) + 0.5) * (last + 1) / height - 0.5).clamp(0, last)
     labels = torch.empty(height, width, dtype=torch.uint8)
     rows = max(1, MOST_SCORES // (len(scores) * max(width, scores.shape[2])))
     for band, at in zip(labels.split(rows), places.split(rows), strict=True):
-        above, below = scores[:, at.floor().long()], scores[:, at.ceil().long()]
+        above, below = (scores[:, row.long()].clamp_min(-1e9) for row in (at.floor(), at.ceil()))
         lines = above.lerp(below, at.frac()[:, None].to(scores)).transpose(0, 1)
         band.copy_(top_classes(F.interpolate(lines, width, mode="linear")))
     return labels
