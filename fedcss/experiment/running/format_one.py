@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from fedcss.core.seeds import digest, file_digest
-from fedcss.data.partition import Holdings, places
+from fedcss.data.partition import Holdings
 from fedcss.data.source import Item, readable_digest
 from fedcss.engine.plan import Plan
 from fedcss.experiment.running.briefs import read_briefs
@@ -28,12 +28,12 @@ def as_it_ran(today: Plan, folder: RunFolder) -> Plan | None:
         return today if _matches(today, folder) else None
     if not (twins := _twins(today, stored)):
         return None
-    kept = {twin.id for twin in twins.values()}
+    kept = {_key(twin) for twin in twins.values()}
     left_to_chance = today.public or (today.unheld and any(s.share for s in today.sites.values()))
-    if places(today.holdings).keys() - kept and not left_to_chance:
+    if not (left_to_chance or kept.issuperset(map(_key, _items(today.holdings)))):
         return None
     holdings = {site: _with_files_of(twins, held) for site, held in stored.items()}
-    rest = sorted((item for item in today.catalogue if item.id not in kept), key=lambda i: i.id)
+    rest = sorted((item for item in today.catalogue if _key(item) not in kept), key=lambda i: i.id)
     for public in (today.public, tuple(rest)):
         if _matches(plan := replace(today, holdings=holdings, public=public), folder):
             return plan
@@ -45,7 +45,7 @@ def is_split_alike(one: Plan, other: Plan) -> bool:
 
     def layout(plan: Plan) -> list[set[object]]:
         parts = (items for held in plan.holdings.values() for items in held.items.values())
-        return [{item.files or item.id for item in items} for items in parts]
+        return [set(map(_key, items)) for items in parts]
 
     return layout(one) == layout(other)
 
@@ -57,9 +57,17 @@ def from_briefs(scenario: Scenario, folder: RunFolder) -> Plan | None:
     holdings = {brief.holdings.site: brief.holdings for brief in briefs}
     listed = {} if isinstance(scenario.sites, Population) else scenario.sites
     sites = {name: listed.get(name) or _site_of(held) for name, held in holdings.items()}
-    items = (item for held in holdings.values() for part in held.items.values() for item in part)
-    plan = Plan(scenario, sites, briefs[0].steps, holdings, catalogue=tuple(items))
+    plan = Plan(scenario, sites, briefs[0].steps, holdings, catalogue=tuple(_items(holdings)))
     return plan if _matches(plan, folder) else None
+
+
+def _items(holdings: Mapping[str, Holdings]) -> list[Item]:
+    return [item for held in holdings.values() for items in held.items.values() for item in items]
+
+
+def _key(item: Item) -> object:
+    """Know an image by its file, since format 1 had other ids where file names repeat."""
+    return item.origin, item.files[:1] or item.id
 
 
 def _site_of(held: Holdings) -> Site:
@@ -69,10 +77,10 @@ def _site_of(held: Holdings) -> Site:
 def _twins(today: Plan, stored: Mapping[str, Holdings]) -> dict[str, Item] | None:
     """Find today's item for each stored id. Return None if one is gone, or is labelled anew."""
     by_id = {item.id: item for item in today.catalogue}
-    by_file = {(item.origin, item.files[:1]): item for item in today.catalogue if item.files}
+    by_file = {_key(item): item for item in today.catalogue}
     columns, twins = deciding_columns(today), {}
-    for item in (i for held in stored.values() for items in held.items.values() for i in items):
-        twin = by_file.get((item.origin, item.files[:1])) or by_id.get(item.id)
+    for item in _items(stored):
+        twin = by_file.get(_key(item)) or by_id.get(item.id)
         if not twin or labels_of(twin, columns) != labels_of(item, columns):
             return None
         twins[item.id] = twin
