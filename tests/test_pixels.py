@@ -304,6 +304,14 @@ def test_blurred_edges_leave_no_phantom_class(tmp_path, name, blur):
         assert_same_but_for_edges(labels_in(path, {c: suggested[c] for c in order}), truth)
 
 
+@pytest.mark.parametrize("quality", [50, 75, 95])
+def test_a_small_lesion_in_a_jpeg_is_a_class_too(tmp_path, quality):
+    truth = np.where((Y - 45) ** 2 + (X - 69) ** 2 < 6**2, 2, LESION)
+    Image.fromarray(COLOURS[truth]).save(tmp_path / "x", "JPEG", quality=quality)
+    green, red = suggest_codes([tmp_path / "x"]).values()
+    assert_same_but_for_edges(labels_in(tmp_path / "x", {"a": red, "b": green}), truth)
+
+
 def test_a_thin_class_survives_compression(tmp_path):
     truth = LABELS.copy()
     truth[66:68, 8:88] = 2

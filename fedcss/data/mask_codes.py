@@ -81,12 +81,12 @@ def looks_like_mask(raster: Raster) -> bool:
     _, counts = np.unique(values[1:][same], return_counts=True)
     if np.sort(counts)[-16:].sum() >= 0.7 * len(same):
         return True
-    if raster.white != 255 or raster.palette is not None:
+    if step > 1 or raster.white != 255 or raster.palette is not None:
         return False
     # A small JPEG is noisy all over, but still has sharp edges between flat areas.
     steps = abs(np.diff(rows.astype(np.int16), axis=0)).max(1)
-    sharp = steps.max() > 2 * NOISE and ((steps > 8) & (steps < NOISE)).mean() < 0.2
-    return bool(sharp and same.mean() > 0.3 and len(edges.main_codes(raster.samples)) <= 4)
+    sharp = steps.max() > 2 * NOISE and ((steps > 8) & (steps < NOISE)).mean() < 0.3
+    return bool(sharp and same.mean() > 0.3 and len(edges.main_codes(raster.samples)) <= 5)
 
 
 def _indices_are_codes(masks: Sequence[Path]) -> bool:
@@ -118,7 +118,7 @@ def _codes_of(path: str, by_index: bool) -> _Found:
         pixels = values if numbers is None else numbers
         if raster.lossy and 0 < pixels.max() <= NOISE:
             raise MaskError(TOO_CLOSE)
-    codes, blurred = _without_edges(pixels, raster.lossy)
+        codes, blurred = _without_edges(pixels, raster.lossy)
     return _Found(frozenset(codes), numbers is None, blurred, _border_code(pixels))
 
 
@@ -133,9 +133,13 @@ def _without_edges(pixels: Numbers, lossy: bool) -> tuple[list[int], bool]:
     if lossy:
         return [code for code, count in edges.main_codes(pixels).items() if count], True
     found = present(codes := packed(pixels))
-    if len(found) <= 2 or pixels.dtype != np.uint8 or pixels.max() <= MOST_CODES:
+    if len(found) <= 2 or pixels.dtype != np.uint8:
         return found, False
     noisy = len(found) > FEW_VALUES
+    if pixels.max() <= MOST_CODES:
+        if noisy and 2 * sum(edges.has_area(codes == c, 2) for c in found) < len(found):
+            raise MaskError("has smoothed edges between close values; save it without smoothing")
+        return found, False
     if found[-1] == 255 and found[-2] <= NOISE and not edges.has_area((codes > 0) & (codes < 255)):
         return [0, 255], True
     if len(found) <= 2 * MOST_CODES and all(edges.has_area(codes == c, 3) for c in found):
@@ -159,7 +163,7 @@ def _agreed(found: Sequence[_Found], colour: bool) -> set[int]:
 def _rounded(code: int, colour: bool) -> int:
     """Compression turns 255 into 254, and 0 into 1."""
     (channels,) = edges.channels_of([code], colour)
-    channels = np.where(channels <= 6, 0, np.where(channels >= 249, 255, channels))
+    channels = np.where(channels <= 15, 0, np.where(channels >= 240, 255, channels))
     return int.from_bytes(bytes(channels.tolist()))
 
 

@@ -122,6 +122,38 @@ def sharpened(mask: Numbers, codes: Sequence[int], *, noisy: bool) -> NDArray[np
     return positions
 
 
+def main_codes(mask: Numbers) -> dict[int, int]:
+    """The values or colours that fill some area of a noisy mask, each with its pixel count."""
+    from scipy.ndimage import maximum_filter, minimum_filter
+
+    part, colour = mask[busy_part(mask, 8)], mask.ndim == 3
+    step = max(1, min(part.shape[:2]) // 200)
+    planes = planes_of(part[::step, ::step])
+    ranges = maximum_filter(planes, (1, 5, 5)) - minimum_filter(planes, (1, 5, 5))
+    flat = planes[:, ranges.max(0) <= _ripple(colour)]
+    codes, counts = np.unique(_pack(flat), return_counts=True)
+    return merged(dict(zip(codes.tolist(), counts.tolist(), strict=True)), colour)
+
+
+def merged(counts: dict[int, int], colour: bool) -> dict[int, int]:
+    """Count codes that differ only by noise under the commonest of them, or under black."""
+    codes = [0, *sorted(counts.keys() - {0}, key=lambda code: (-counts[code], code))]
+    channels = channels_of(codes, colour)
+    weights, left = np.array([counts.get(code, 0) for code in codes]), np.ones(len(codes), bool)
+    clusters = {}
+    while left.any():
+        centre = int(left.argmax())
+        members = left & (abs(channels - channels[centre]).max(1) <= _ripple(colour))
+        clusters[codes[centre]] = int(weights[members].sum())
+        left &= ~members
+    return clusters
+
+
+def _ripple(colour: bool) -> int:
+    """How much compression varies the inside of a region. It treats colours worse than greys."""
+    return NOISE if colour else NARROWEST_GAP
+
+
 def _two_nearest_regions(cores: Mask, unsure: Mask, reach: int) -> tuple[Numbers, Numbers]:
     """For each unsure pixel. With only one region within reach, both are that one."""
     from scipy.ndimage import distance_transform_cdt
@@ -147,29 +179,3 @@ def _pack(planes: Numbers) -> Numbers:
         return planes[0]
     red, green, blue = planes.astype(np.int32)
     return red << 16 | green << 8 | blue
-
-
-def main_codes(mask: Numbers) -> dict[int, int]:
-    """The values or colours that fill some area of a noisy mask, each with its pixel count."""
-    from scipy.ndimage import maximum_filter, minimum_filter
-
-    part = mask[busy_part(mask, 8)]
-    step = max(1, min(part.shape[:2]) // 200)
-    planes = planes_of(part[::step, ::step])
-    ranges = maximum_filter(planes, (1, 5, 5)) - minimum_filter(planes, (1, 5, 5))
-    codes, counts = np.unique(_pack(planes[:, ranges.max(0) <= NARROWEST_GAP]), return_counts=True)
-    return merged(dict(zip(codes.tolist(), counts.tolist(), strict=True)), mask.ndim == 3)
-
-
-def merged(counts: dict[int, int], colour: bool) -> dict[int, int]:
-    """Count codes that differ only by noise under the commonest of them, or under black."""
-    codes = [0, *sorted(counts.keys() - {0}, key=lambda code: (-counts[code], code))]
-    channels = channels_of(codes, colour)
-    weights, left = np.array([counts.get(code, 0) for code in codes]), np.ones(len(codes), bool)
-    clusters = {}
-    while left.any():
-        centre = int(left.argmax())
-        members = left & (abs(channels - channels[centre]).max(1) <= NARROWEST_GAP * 4 // 3)
-        clusters[codes[centre]] = int(weights[members].sum())
-        left &= ~members
-    return clusters

@@ -32,7 +32,7 @@ def naming(path: str) -> Iterator[None]:
 
 def stored_values(raster: Raster) -> Numbers:
     """The whole numbers in the file: (height, width), or (height, width, 3) for colours."""
-    if raster.palette is not None:
+    if raster.white == 255 or raster.palette is not None:
         return raster.samples
     if raster.white_is_zero and raster.samples.max() > 255:
         return shown_values(replace(raster, white_is_zero=False))
