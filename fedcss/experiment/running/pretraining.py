@@ -9,10 +9,9 @@ import torch
 from fedcss.core.errors import InputError, RunError
 from fedcss.core.payloads import under
 from fedcss.core.seeds import digest
-from fedcss.data.folders import Folders
 from fedcss.data.images import images_below
-from fedcss.data.source import Item
-from fedcss.data.view import Example, View
+from fedcss.data.unlabelled import view_of_images
+from fedcss.data.view import View
 from fedcss.engine.events import Notify
 from fedcss.engine.plan import Plan
 from fedcss.experiment.planning.drafts import drafts
@@ -86,12 +85,7 @@ def _unlabelled(folder: Path, overrides: Mapping[str, Any]) -> tuple[View, Setti
         raise InputError(
             *(f"--set {'.'.join(map(str, where))}: {cause}" for where, cause in problems)
         )
-    examples = tuple(
-        Example(Item(str(path), "", (), (str(path),)), ()) for path in images_below(folder)
-    )
-    return View(
-        "public", Folders(format="folders", image_size=settings.data.image_size), examples, ()
-    ), settings
+    return view_of_images(images_below(folder), settings.data, site="public"), settings
 
 
 def _one_plan(source: str, overrides: Mapping[str, Any]) -> Plan:
