@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.ImageFile import ImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
 from fedcss.core.errors import InputError
@@ -122,7 +123,7 @@ def _decode_with_pillow(path: str) -> Raster:
         return replace(raster, orientation=_orientation(tag), lossy=lossy)
 
 
-def _unscaled(image: Image.Image, path: str) -> Raster | None:
+def _unscaled(image: ImageFile, path: str) -> Raster | None:
     """The stored numbers of those files that Pillow would stretch or cut to eight bits."""
     if image.format not in ("PNG", "PPM"):
         return None

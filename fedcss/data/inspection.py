@@ -159,7 +159,7 @@ class _Findings:
                         yield (
                             f"the palettes of the masks differ: {other[2]} shows index {other[0]} "
                             f"as {other[1]}, and {item.files[1]} index {index} as {colour}; give "
-                            "colours in data.classes, or set data.mask_values: stored"
+                            "colours in data.classes, or set data.mask_values: stored or shown"
                         )
                         return
 
