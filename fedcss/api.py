@@ -145,14 +145,19 @@ def predict(
     *,
     site: str | None = None,
     trust_code: bool = False,
+    pixel_range: tuple[float, float] | None = None,
 ) -> Path:
-    """Write masks or class probabilities for files or folders of images. Returns their table."""
+    """Write masks or class probabilities for files or folders of images. Returns their table.
+
+    `pixel_range` gives the values of black and white, if they differ from the run's own images'.
+    """
     stored = StoredRun.open(_path(run), trust=trust_code)
     from fedcss.experiment.finished import predicting
 
     inputs = [images] if isinstance(images, str | Path) else images
     with progress_display(1, quiet=False) as show:
-        return predicting.predict(stored, [_path(one) for one in inputs], _path(out), site, show)
+        paths = [_path(one) for one in inputs]
+        return predicting.predict(stored, paths, _path(out), site, show, pixel_range)
 
 
 def export(

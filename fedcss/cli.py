@@ -176,15 +176,19 @@ def predict(
     out: Annotated[Path, typer.Option(help="The folder for the results.")],
     site: Annotated[str | None, typer.Option(help="Whose model, if each site has one.")] = None,
     trust_code: TrustCode = False,
+    pixel_range: Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="LOW HIGH", help="The values of black and white in deep images."),
+    ] = None,
 ) -> None:
     """Write masks or class probabilities for new images."""
     with _exit_status():
         from fedcss import api
 
-        console.print(
-            f"Wrote {api.predict(run, images, out, site=site, trust_code=trust_code)}",
-            soft_wrap=True,
+        table = api.predict(
+            run, images, out, site=site, trust_code=trust_code, pixel_range=pixel_range
         )
+        console.print(f"Wrote {table}", soft_wrap=True)
 
 
 @app.command()

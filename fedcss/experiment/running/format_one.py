@@ -80,11 +80,18 @@ def _twins(today: Plan, stored: Mapping[str, Holdings]) -> dict[str, Item] | Non
     by_file = {_key(item): item for item in today.catalogue}
     columns, twins = deciding_columns(today), {}
     for item in _items(stored):
-        twin = by_file.get(_key(item)) or by_id.get(item.id)
+        twin = by_file.get(_key(item)) or _moved(item, by_id)
         if not twin or labels_of(twin, columns) != labels_of(item, columns):
             return None
         twins[item.id] = twin
     return twins
+
+
+def _moved(item: Item, by_id: Mapping[str, Item]) -> Item | None:
+    """Where file names repeat, format 1 took a file's whole path as its id, and today its end."""
+    parts = item.id.split("/")[bool(item.origin) :]
+    ids = ("/".join(filter(None, (item.origin, *parts[at:]))) for at in range(len(parts)))
+    return next((by_id[one] for one in ids if one in by_id), None)
 
 
 def _with_files_of(twins: Mapping[str, Item], held: Holdings) -> Holdings:
