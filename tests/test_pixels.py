@@ -323,6 +323,7 @@ def test_a_thin_class_survives_compression(tmp_path):
     ("image", "container", "codes", "cause"),
     [
         (LABELS, "PNG", {"a": 1, "b": 3}, "holds 2, which no class"),
+        (np.where(Y < 2, 255, X // 8).astype("u1"), "PNG", {"a": 255}, "holds the values 0, 1, 2"),
         (LESION * 2, "PNG", {"a": 1}, "holds the values 0, 2"),
         (LESION * 200, "PNG", {"a": 255}, "holds the values 0, 200"),
         (forms.paletted(LESION * 2, COLOURS), "PNG", {"a": 255}, "holds the values 0, 2"),
@@ -385,6 +386,11 @@ def test_suggested_classes_find_the_true_regions_in_every_form(tmp_path, name):
         ),
         ([LESION * 255, LESION * 0], "JPEG", {"lesion": 255}),
         ([np.where(X + Y < 4, 11, LESION * 255).astype("u1")], "PNG", {"lesion": 255}),
+        (
+            [np.where(Y > 60, 25 - X // 80 * Y % 12, LESION * 255).astype("u1")],
+            "PNG",
+            {"lesion": 255},
+        ),
         ([LESION, LESION * 2], "PNG", {"class 1": 1, "class 2": 2}),
         ([LESION + 1], "PNG", {"background": 1, "class 2": 2}),
         ([255 - COLOURS[LESION]], "PNG", {"background": "#ffffff", "class #00ffff": "#00ffff"}),

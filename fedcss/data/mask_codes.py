@@ -12,8 +12,8 @@ from fedcss.core.errors import InputError
 from fedcss.core.labels import BACKGROUND
 from fedcss.data import mask_edges as edges
 from fedcss.data.decoding import Numbers, Raster, decode, has_palette
-from fedcss.data.mask_edges import FEW_VALUES, NOISE, StrayValuesError, packed, present
-from fedcss.data.mask_regions import TOO_CLOSE
+from fedcss.data.mask_edges import NOISE, StrayValuesError, packed, present
+from fedcss.data.mask_regions import TOO_CLOSE, white_region
 from fedcss.data.mask_values import MaskError, as_numbers, naming, shown_values, stored_values
 
 MOST_CODES = 32
@@ -135,14 +135,19 @@ def _without_edges(pixels: Numbers, lossy: bool) -> tuple[list[int], bool]:
     found = present(codes := packed(pixels))
     if len(found) <= 2 or pixels.dtype != np.uint8:
         return found, False
-    noisy = len(found) > FEW_VALUES
+    noisy = edges.is_noisy(codes, found)
     if pixels.max() <= MOST_CODES:
         if noisy and 2 * sum(edges.has_area(codes == c, 2) for c in found) < len(found):
             raise MaskError("has smoothed edges between close values; save it without smoothing")
         return found, False
-    if found[-1] == 255 and found[-2] <= NOISE and not edges.has_area((codes > 0) & (codes < 255)):
-        return [0, 255], True
-    if len(found) <= 2 * MOST_CODES and all(edges.has_area(codes == c, 3) for c in found):
+    specks = found[-1] == 255 and found[-2] <= NOISE
+    if not (specks or noisy) and all(edges.has_area(codes == code, 3) for code in found):
+        return found, False
+    if noisy or specks:
+        with suppress(MaskError):
+            white_region(pixels, lossy=False)
+            return [0, 255], True
+    if specks:
         return found, False
     main = list(edges.main_codes(pixels))
     if len(main) == 1 and pixels.ndim == 2:  # Its structures are too thin to be flat anywhere.

@@ -42,6 +42,16 @@ def present(values: Numbers) -> list[int]:
     return np.unique(np.append(flat[:-1][flat[:-1] != flat[1:]], flat[-1])).tolist()
 
 
+def is_noisy(codes: Numbers, found: Sequence[int]) -> bool:
+    """Whether a lossless mask owes its many values to noise or soft edges, and not to classes."""
+    if len(found) <= FEW_VALUES:
+        return False
+    centres = codes[1:-1, 1:-1]
+    corners = (codes[:-2, :-2], codes[:-2, 2:], codes[2:, :-2], codes[2:, 2:])
+    solid = centres[np.logical_and.reduce([centres == corner for corner in corners])]
+    return not solid.size or len(present(solid)) < 0.75 * len(found)
+
+
 def planes_of(mask: Numbers) -> Numbers:
     """(channels, height, width), since NumPy is slow over a short last axis."""
     return np.ascontiguousarray(np.moveaxis(np.atleast_3d(mask), 2, 0))

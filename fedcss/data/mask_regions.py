@@ -12,7 +12,7 @@ import numpy as np
 from fedcss.core.labels import BACKGROUND
 from fedcss.data import mask_edges as edges
 from fedcss.data.decoding import Numbers
-from fedcss.data.mask_edges import FEW_VALUES, NOISE, Mask, StrayValuesError, packed, present
+from fedcss.data.mask_edges import NOISE, Mask, StrayValuesError, is_noisy, packed, present
 from fedcss.data.mask_values import MaskError, as_colours, as_numbers
 
 Regions = dict[str, Mask]
@@ -33,7 +33,7 @@ def white_region(values: Numbers, *, lossy: bool) -> Mask:
         return numbers > 0
     if lossy and numbers.max() <= NOISE:
         raise MaskError(TOO_CLOSE)
-    margin = NOISE if lossy or len(found) > FEW_VALUES else 0
+    margin = NOISE if lossy or is_noisy(numbers, found) else 0
     between = (numbers > margin) & (numbers < 255 - margin)
     blurred = len(found) != 2 and numbers.min() >= 0 and 127 < numbers.max() <= 255
     if not blurred or edges.has_area(between):
@@ -58,7 +58,7 @@ def only_region(values: Numbers, *, lossy: bool) -> Mask:
     except MaskError:
         if pixels.dtype == np.uint8 and len(main := list(edges.main_codes(pixels))) == 2:
             with suppress(StrayValuesError):
-                return edges.sharpened(pixels, main, noisy=lossy or len(found) > FEW_VALUES) == 1
+                return edges.sharpened(pixels, main, noisy=lossy or is_noisy(codes, found)) == 1
         raise
 
 
@@ -76,7 +76,7 @@ def named_regions(
     strays = [code for code in found if code not in names]
     if found and not strays:
         return {names[code]: codes == code for code in found if names[code] != BACKGROUND}
-    noisy = lossy or len(found) > FEW_VALUES
+    noisy = lossy or is_noisy(codes, found)
     if lossy or (apart and pixels.dtype == np.uint8):
         try:
             positions = edges.sharpened(pixels, known, noisy=noisy)
