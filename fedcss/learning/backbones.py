@@ -8,7 +8,7 @@ import huggingface_hub
 import timm
 import torch
 import torch.nn.functional as F
-from timm.layers import PatchEmbed
+from timm.layers.patch_embed import PatchEmbed
 from torch import Tensor, nn
 
 from fedcss.core.errors import InputError
@@ -86,12 +86,12 @@ def _subsample_before_thin_convolutions(network: nn.Module) -> None:
     for layer in (one for one in network.modules() if isinstance(one, nn.Conv2d)):
         pointwise = layer.kernel_size == (1, 1) and layer.padding == (0, 0)
         if pointwise and layer.stride != (1, 1) and layer.in_channels < THIN_CHANNELS:
-            layer.register_forward_pre_hook(partial(_subsample, *layer.stride))
+            layer.register_forward_pre_hook(partial(_subsample, layer.stride))
             layer.stride = (1, 1)
 
 
-def _subsample(rows: int, columns: int, _: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-    return inputs[0][..., ::rows, ::columns]
+def _subsample(stride: tuple[int, ...], _: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return inputs[0][..., :: stride[0], :: stride[1]]
 
 
 def _patch_embedding(backbone: Any) -> PatchEmbed | None:

@@ -77,7 +77,7 @@ def _ready(build: Callable[[], nn.Module], train: bool) -> nn.Module:
     network = uninitialised(build).train(train)
     if not train:
         network.requires_grad_(False)
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.to(memory_format=torch.channels_last)
 
 
 def _kept_values(network: nn.Module, size: int) -> int:

@@ -117,7 +117,7 @@ def simulate(
     place = "local" if local else digest(sorted(node["NodeID"] for node in _nodes()))
     pushed = _wake_dispatcher_on_demand()
     # Flower gives each worker a thread, from a pool that is sized for this machine's cores.
-    vce_api.ThreadPoolExecutor = partial(ThreadPoolExecutor, workers)  # type: ignore[attr-defined,assignment,misc]
+    vce_api.ThreadPoolExecutor = partial(ThreadPoolExecutor, workers)  # type: ignore[attr-defined,assignment]
 
     def connect(grid: Grid) -> Transport:
         transport = GridTransport(grid, place, sites, pushed.set)
