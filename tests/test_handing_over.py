@@ -112,3 +112,11 @@ def test_onnx_loses_its_notes_in_subgraphs_and_functions_too():
     strip_origins(model)
     content = model.SerializeToString()
     assert b"/home" not in content and content.count(b"Identity") == 5
+
+
+def test_someone_with_the_same_data_repeats_a_run_from_its_bundle(tmp_path):
+    result = tiny.run(tmp_path, tiny.CLASSIFICATION)
+    bundle = fedcss.export(result, tmp_path / "bundle")
+    (again,) = fedcss.run(bundle / "scenario.yaml", tmp_path / "again", backend="serial")
+    assert again.summary["data_digest"] == fedcss.Result(bundle).summary["data_digest"]
+    assert tiny.outputs(again.path) == tiny.outputs(result.path)

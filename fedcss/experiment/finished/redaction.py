@@ -4,7 +4,7 @@ Each works from a list of what may go in, so a key that is added later stays out
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -20,7 +20,7 @@ from fedcss.scenario.settings import Data, Evaluation, Model, Named
 
 REMOVED = "removed"
 PUBLIC_TEXT: dict[type[BaseModel], set[str]] = {
-    Data: {"format", "classes", "ignore"},
+    Data: {"format", "classes", "ignore", "columns"},
     Model: {"backbone", "architecture"},
     Named: {"name"},
     Evaluation: {"groups"},
@@ -28,7 +28,9 @@ PUBLIC_TEXT: dict[type[BaseModel], set[str]] = {
     Site: {"share"},
     Arrival: {"classes"},
 }
-"""The keys whose text is shown as it is: the names of methods and classes, and mask colours."""
+"""The keys whose text is shown as it is: the names of methods, classes and columns, and colours."""
+COLUMNS_OF_PLACES = ("site", "source", "dataset", "center", "year")
+"""A `select` on any other column may list patients."""
 LOST_REMARK = "The audit has a further remark, which is only in the original run."
 SHORTEST_IDENTIFIER = 3
 """Shorter ones, such as `1`, are part of too many harmless names."""
@@ -66,7 +68,7 @@ class Redaction:
             if key not in dumped:
                 continue
             value = getattr(options, key)
-            if key in public:
+            if key in public or (key == "select" and self._selects_places(value)):
                 document[key] = dumped[key]
             elif key == "sites" and isinstance(options, Scenario) and isinstance(value, Mapping):
                 document[key] = {n: self._options(site, words=False) for n, site in value.items()}
@@ -108,6 +110,13 @@ class Redaction:
             if value != REMOVED and spelt in (spell(value), spell(value).removesuffix(".0")):
                 kept.append(change)
         return "+".join(kept)
+
+    def _selects_places(self, selection: Mapping[str, Sequence[str]]) -> bool:
+        """Such a selection is shown, so that someone with the same data can repeat the run."""
+        return all(
+            column.casefold() in COLUMNS_OF_PLACES and not any(map(self._names_someone, values))
+            for column, values in selection.items()
+        )
 
     def _is_word(self, text: str) -> bool:
         single = re.fullmatch(r"[\w.-]*", text) and not self._names_someone(text)
