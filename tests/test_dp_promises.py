@@ -136,6 +136,9 @@ def test_under_dp_the_gate_lets_out_nothing_that_lacks_noise(tmp_path):
     assert release("head.weight")["count"] == 1
     with pytest.raises(GateError, match="BatchNorm statistics"):
         release("head.running_mean")
+    mechanism.stream()
+    with pytest.raises(GateError, match="same noise twice"):
+        release("head.weight")
 
 
 @pytest.mark.parametrize(("secure", "factor"), [(False, 1), (True, 2)])

@@ -54,6 +54,8 @@ class Gate:
             arrays = noise.clipped(moving | arrays, model, dp.clip)
         elif dp and not (mechanism and mechanism.drawn):
             raise GateError(f"{self._refusal}: privacy.dp is set, and the site has added no noise")
+        elif mechanism and len(set(mechanism.drawn)) < len(mechanism.drawn):
+            raise GateError(f"{self._refusal}: the site has used the same noise twice")
         elif kind.per_class:
             arrays = withhold_small_classes(arrays, groups, self.privacy.min_count)
         if kind.model_shaped and dp:
