@@ -62,9 +62,9 @@ def test_joint_training_is_plotted_where_all_classes_have_arrived(tmp_path):
     assert table.rows[1][table.header.index("new classes")] is None
 
 
-def test_a_run_that_could_spend_nothing_breaks_no_report(tmp_path):
-    privacy = {"dp": {"noise_multiplier": 1, "budget": 1}}
-    silent = tiny.run(tmp_path, tiny.CLASSIFICATION, strategy={"name": "ncm"}, privacy=privacy)
+def test_a_run_that_spent_nothing_breaks_no_report(tmp_path):
+    changes = {"privacy": {"dp": {"epsilon": 1}}, "participation": {"dropout": 1}}
+    silent = tiny.run(tmp_path, tiny.CLASSIFICATION, strategy={"name": "ncm"}, **changes)
     assert max(silent.summary["privacy"]["epsilon"].values()) == 0
     assert "spent ε = 0" in (tmp_path / "runs" / "report.html").read_text("utf-8")
     found = fedcss.audit_run(silent, progress=False)

@@ -52,7 +52,7 @@ def comparison_plots(name: str, family: Family, notes: Sequence[str]) -> Iterato
 
     spent = {key: one for key, repeats in family.items() if (one := _epsilon(repeats)) is not None}
     if silent := [key for key, epsilon in spent.items() if epsilon == 0]:
-        yield f"These spent ε = 0, as no site could send anything: {listing(silent)}."
+        yield f"These spent ε = 0, as no site sent anything: {listing(silent)}."
     curves = _by_epsilon(family, spent, lambda run: run.score(ALL, headline))
     yield from plot("privacy", "Utility against privacy", ("ε at each site", score), curves, "x")
     axes, curves = ("ε at each site", "AUC of the strongest test"), _by_epsilon(family, spent, _auc)
