@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from fedcss.core.labels import ALL
 from fedcss.report.result import Result
 
 INTERVAL_COLUMN = "± is a 95% interval over"
@@ -35,10 +36,9 @@ def class_notes(result: Result) -> list[str]:
     """Which classes a run's means leave out, and which its model could not learn."""
     summary, notes = result.summary, []
     if unscored := [c for c in summary["classes"] if result.score(c, result.per_class) is None]:
-        notes.append(
-            f"There is no test score for {listing(unscored)}. "
-            "A class without test images is left out of every mean."
-        )
+        notes.append(f"There is no test score for {listing(unscored)}.")
+        if result.score(ALL, result.headline) is not None:  # A bundle may hide both.
+            notes.append("A class without test images is left out of every mean.")
     cases = summary.get("withheld") or ()
     if withheld := list(dict.fromkeys(f"{one['class']} at {one['site']}" for one in cases)):
         notes.append(
