@@ -54,6 +54,7 @@ class _Audit(_Layout):
 
 
 class _File(_Layout):
+    format: int
     remarks: list[str]
     audits: list[_Audit]
     copying: list[dict[str, str | float | None]]
