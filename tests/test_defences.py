@@ -134,10 +134,8 @@ def test_noise_comes_from_a_private_key_and_not_from_the_seed(tmp_path):
 
 @pytest.mark.parametrize("unit", ["group", "site"])
 def test_a_resumed_run_repeats_its_noise_and_spends_nothing_twice(tmp_path, monkeypatch, unit):
-    keys, publish = (
-        {"privacy.dp": {"epsilon": 8, "unit": unit, "sample_rate": 0.2}},
-        Federation._publish,
-    )
+    dp = {"epsilon": 8, "unit": unit} | ({"sample_rate": 0.2} if unit == "group" else {})
+    keys, publish = {"privacy.dp": dp}, Federation._publish
 
     def stop_in_step_1(federation, model):
         if len(federation.journal.entries) == 5:
