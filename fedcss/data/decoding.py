@@ -4,7 +4,7 @@ import struct
 import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,9 +64,9 @@ class Raster:
 def decode(path: str) -> Raster:
     """The content decides the format, not the name."""
     try:
-        with Path(path).open("rb") as file:
-            is_tiff = file.read(4) in _TIFF_SIGNATURES
-        return _decode_tiff(path) if is_tiff else _decode_with_pillow(path)
+        with open(path, "rb") as file:  # noqa: PTH123 - Path is slow for tiny images.
+            is_tiff = file.peek(4).startswith(_TIFF_SIGNATURES)
+            return _decode_tiff(file) if is_tiff else _decode_with_pillow(file, path)
     except UnidentifiedImageError:
         cause = "its content is in no known image format"
     except _DAMAGE as error:
@@ -110,8 +110,8 @@ def may_be_deep(path: str) -> bool:
         return True
 
 
-def _decode_with_pillow(path: str) -> Raster:
-    with Image.open(path) as image:
+def _decode_with_pillow(file: BinaryIO, path: str) -> Raster:
+    with Image.open(file) as image:
         _within_limit(*image.size)
         if image.format != "MPO" and getattr(image, "is_animated", False):
             raise ValueError(_SEVERAL_PAGES)
@@ -157,11 +157,11 @@ def _as_loaded(image: Image.Image) -> Raster:
     return Raster(np.asarray(image if image.mode == mode else image.convert(mode)), alpha=alpha)
 
 
-def _decode_tiff(path: str) -> Raster:
+def _decode_tiff(handle: BinaryIO) -> Raster:
     """Pillow refuses many TIFFs, and hides the stored numbers of others."""
     import tifffile
 
-    with tifffile.TiffFile(path) as file:
+    with tifffile.TiffFile(handle) as file:
         page = _main_page(file)
         _within_limit(page.imagewidth, page.imagelength)
         planes, _, height, width, channels = page.shaped
