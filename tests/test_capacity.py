@@ -49,7 +49,10 @@ def test_a_run_says_that_it_leaves_a_gpu_unused(tmp_path, useless_gpu, capsys):
     ("changes", "cause"),
     [
         ({"data.image_size": 2048}, r"training\.batch_size: training on 16 images of 2048 pixels"),
-        ({"training.batch_size": 10**6}, r"needs at least .* GiB, and this machine has 4\.0 GiB"),
+        (
+            {"training.batch_size": 10_000, "data.image_size": 256},
+            r"needs at least .* GiB, and this machine has 4\.0 GiB",
+        ),
     ],
 )
 def test_check_refuses_a_batch_that_cannot_fit(tmp_path, monkeypatch, changes, cause):
