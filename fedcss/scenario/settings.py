@@ -297,7 +297,7 @@ class Settings(Options):
 
     name: Name
     """The name of the run and its folder. By default, the file's stem."""
-    description: str = ""
+    description: Annotated[str, BeforeValidator(lambda text: "" if text is None else text)] = ""
     task: Task
     seed: NonNegativeInt = 0
     """The seed of training, generators and participation; never of privacy noise."""
