@@ -35,7 +35,7 @@ VARIANTS = [
     ),
     ("segmentation-sure", VIT | PRIVATE),
     ("segmentation-sure", VIT | {"privacy.dp": {"epsilon": 8, "unit": "site"}}),
-    ("segmentation-ridge", VIT | {"strategy.pseudo_labels": True}),
+    ("segmentation-ridge", {"model.backbone": "test_vit", "strategy.pseudo_labels": True}),
     ("segmentation-ridge", PRIVATE),
     ("classification-gmm", {"strategy.em_rounds": 2}),
     ("classification-gmm", PRIVATE | {"model.whitening.components": 4, "data.split.public": 0.3}),
@@ -50,6 +50,14 @@ def test_on_a_pretend_gpu(tmp_path):
     assert done.returncode == 0, "\n".join([done.stderr[-3000:], *logs])
 
 
+def shortened(case):
+    from test_contract import CASES
+
+    from fedcss.method.weights.base import WeightsMethod
+
+    return SHORT if issubclass(CASES[case][1], WeightsMethod) else {"data.images": 48}
+
+
 def rehearse(folder, waits):
     from test_contract import CASES, scenario
     from test_own_data import class_folders
@@ -62,7 +70,7 @@ def rehearse(folder, waits):
     for number, (case, changes) in enumerate(VARIANTS + [(case, {}) for case in CASES]):
         path, out = scenario(folder, case), folder / str(number)
         (result,) = fedcss.run(
-            path, out, overrides=SHORT | changes, backend="serial", progress=False
+            path, out, overrides=shortened(case) | changes, backend="serial", progress=False
         )
         assert not waits or "privacy.dp" in changes, (case, waits)
         waits.clear()
