@@ -66,7 +66,12 @@ class Ridge(FrozenMethod):
     def predictor(self, settings: Settings, model: Arrays, classes: tuple[str, ...]) -> Predictor:
         from fedcss.method.statistics.patches import PatchPredictor
 
-        fit = partial(learning.moments.ridge, balance=self.balance, penalty=self.penalty)
+        fit = partial(
+            learning.moments.ridge,
+            balance=self.balance,
+            penalty=self.penalty,
+            reflect=not settings.privacy.dp,
+        )
         return PatchPredictor(settings, model, classes, fit)
 
 

@@ -113,9 +113,7 @@ def discriminant(
     scales = (variances + 1e-3 * variances.mean() + TINY).sqrt()
     correlations = within.div_(scales).div_(scales[:, None])
     if _has_eigenvalue_below(correlations, -shrinkage / 20):
-        # Blanked products have given some directions a negative variance, which would rule all.
-        values, directions = torch.linalg.eigh(correlations)
-        correlations = (directions * values.abs()) @ directions.T
+        correlations = _reflected(correlations)
     shrunk = (1 - shrinkage) * correlations
     shrunk.diagonal().add_(shrinkage * correlations.diagonal().mean().abs() + TINY)
     precision = torch.linalg.inv(shrunk)
@@ -123,11 +121,14 @@ def discriminant(
     return Linear(weights, (correction * freedom / counts - (weights * means).sum(1)) / 2)
 
 
-def ridge(classes: Sequence[Arrays], balance: float, penalty: float) -> Linear:
+def ridge(
+    classes: Sequence[Arrays], balance: float, penalty: float, reflect: bool = False
+) -> Linear:
     """Least squares on one-hot targets, with an unpenalised bias.
 
     Each example weighs its class's count to the power `-balance`. The penalty is relative to the
-    features' mean square. It grows to outweigh a negative variance from noise or blanking.
+    features' mean square. If noise or blanking gives a negative variance, the penalty grows to
+    outweigh it. With `reflect` only its sign is changed, which suits sums with few blanks.
     """
     counts, means = counts_and_means(classes)
     shares = counts ** (1 - balance) / (counts ** (1 - balance)).sum()
@@ -135,11 +136,20 @@ def ridge(classes: Sequence[Arrays], balance: float, penalty: float) -> Linear:
     added = penalty * products.diagonal().mean().abs() + TINY
     spread = products.addr_(centre, centre, alpha=-1)
     if _has_eigenvalue_below(spread, -added / 2):
-        added = -2 * torch.linalg.eigvalsh(spread)[0]
+        if reflect:
+            spread = _reflected(spread)
+        else:
+            added = -2 * torch.linalg.eigvalsh(spread)[0]
     spread.diagonal().add_(added)
     factor = torch.linalg.cholesky(spread)
     weights = torch.cholesky_solve((means - centre).T * shares, factor).T
     return Linear(weights, shares - weights @ centre)
+
+
+def _reflected(spread: Tensor) -> Tensor:
+    """Blanked products give a few directions a negative variance. They get the positive one."""
+    values, directions = torch.linalg.eigh(spread)
+    return (directions * values.abs()) @ directions.T
 
 
 def _has_eigenvalue_below(matrix: Tensor, limit: float | Tensor) -> bool:
