@@ -35,7 +35,10 @@ VARIANTS = [
     ),
     ("segmentation-sure", VIT | PRIVATE),
     ("segmentation-sure", VIT | {"privacy.dp": {"epsilon": 8, "unit": "site"}}),
-    ("segmentation-ridge", {"model.backbone": "test_vit", "strategy.pseudo_labels": True}),
+    (
+        "segmentation-ridge",
+        {"model.backbone": "test_vit", "strategy.pseudo_labels": True, "data.image_size": 128},
+    ),
     ("segmentation-ridge", PRIVATE),
     ("classification-gmm", {"strategy.em_rounds": 2}),
     ("classification-gmm", PRIVATE | {"model.whitening.components": 4, "data.split.public": 0.3}),
