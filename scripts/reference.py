@@ -15,8 +15,8 @@ from pydantic_core import to_jsonable_python
 from fedcss.experiment.planning import lookup
 from fedcss.method.classification.networks import ClassificationMethod
 from fedcss.method.protocol import Strategy
-from fedcss.method.replay.options import Replay
 from fedcss.method.segmentation.base import SegmentationMethod
+from fedcss.replay.generator import Replay
 from fedcss.scenario import schema, settings
 from fedcss.scenario.settings import Data, Named
 

@@ -7,8 +7,8 @@ from pydantic import Field, NonNegativeFloat
 
 from fedcss import learning
 from fedcss.core.payloads import Arrays
-from fedcss.method.classification.base import FeatureClassifier, Head
-from fedcss.method.statistics.base import moments_kind
+from fedcss.method.classification.base import FeatureClassifier
+from fedcss.method.statistics.base import Head, moments_kind
 from fedcss.scenario.options import Fraction
 from fedcss.scenario.settings import Settings
 

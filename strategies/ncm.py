@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from fedcss import learning
 from fedcss.core.payloads import Arrays
-from fedcss.method.classification.base import FeatureClassifier, Head
-from fedcss.method.statistics.base import moments_kind
+from fedcss.method.classification.base import FeatureClassifier
+from fedcss.method.statistics.base import Head, moments_kind
 from fedcss.scenario.settings import Settings
 
 

@@ -13,8 +13,8 @@ from fedcss.scenario.settings import Settings
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from fedcss.learning.classifier import Classifier
     from fedcss.method.classification.batch import Batch
+    from fedcss.models.classifier import Classifier
 
 RIVALS = 2
 

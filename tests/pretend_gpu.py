@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_a
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from fedcss.learning import device
+from fedcss import device
 
 _setup_privateuseone_for_python_backend("far")
 FAR, CPU = torch.device("far", 0), torch.device("cpu")
@@ -97,7 +97,7 @@ def pretending():
     device.device, device.seeded, device._precision = lambda: FAR, seeded, lambda _: torch.float32
     torch._C._set_only_lift_cpu_tensors(True)
     safetensors.torch._find_shared_tensors = lambda _: []
-    from fedcss.learning import mixtures
+    from fedcss.stats import mixtures
 
     mixtures.BLOCK_VALUES[FAR.type] = mixtures.BLOCK_VALUES["cuda"]
     with torch.autograd.set_multithreading_enabled(False), Strict() as mode:

@@ -6,8 +6,8 @@ import tiny
 import torch
 from safetensors.torch import load_file
 
+from fedcss.device import seeded
 from fedcss.experiment.planning.lookup import AGGREGATORS
-from fedcss.learning.device import seeded
 
 BASE = tiny.SEGMENTATION | {"strategy": {"name": "mib"}}
 

@@ -10,7 +10,7 @@ from scipy import linalg
 
 import fedcss
 from fedcss.audit import perceptual, rates, statistics
-from fedcss.learning.device import seeded
+from fedcss.device import seeded
 
 
 def embedded(folder, sizes, width=256, **changes):

@@ -12,9 +12,9 @@ from test_audit import audited, embedded
 
 import fedcss
 from fedcss.audit import candidates, matching, rates, statistics
-from fedcss.audit.case import Verdict
+from fedcss.audit.case import MembershipScore
 from fedcss.data.source import Item
-from fedcss.learning.device import seeded
+from fedcss.device import seeded
 
 
 def covers(found, truth):
@@ -28,7 +28,7 @@ def idle_verdicts(random, cells):
             for group in (f"{number}-{member}-{at}" for at in range(count)):
                 for at, score in enumerate(level - random.exponential(size=size)):
                     item = Item(f"{group}-{at}", group, (label,))
-                    yield Verdict("test", site, label, item, member, score)
+                    yield MembershipScore("test", site, label, item, member, score)
 
 
 MIXES = {

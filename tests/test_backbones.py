@@ -11,9 +11,9 @@ from safetensors.torch import save
 from tiny import CLASSIFICATION, SEGMENTATION
 
 import fedcss
-from fedcss.learning.backbones import create_backbone
-from fedcss.learning.device import seeded, single_precision
-from fedcss.learning.extractors import Extractor, PatchExtractor
+from fedcss.device import seeded, single_precision
+from fedcss.models.backbones import create_backbone
+from fedcss.models.extractors import Extractor, PatchExtractor
 from fedcss.scenario.settings import Data, Model, Settings
 from fedcss.scenario.timeline import Step
 from fedcss.strategies.finetune import FinetuneClassifier
@@ -57,7 +57,7 @@ def test_a_network_made_from_stored_weights_is_the_original_and_trains(name, shr
     weights = method.server(settings).grow({}, step)
     original = method.build(settings, step.classes, load=False).eval()
     original.load_state_dict(weights)
-    network = method.holding(settings, weights, step.classes)
+    network = method.with_weights(settings, weights, step.classes)
     with single_precision():
         torch.testing.assert_close(network(IMAGES), original(IMAGES), atol=1e-4, rtol=1e-4)
         network.train()(IMAGES).logits.sum().backward()

@@ -14,8 +14,8 @@ from fedcss.core.labels import class_key
 from fedcss.core.payloads import Payload
 from fedcss.data.view import View
 from fedcss.engine.site import SiteHost
-from fedcss.method.segmentation.site import SegmentationSite
-from fedcss.method.statistics.halves import StatisticsSite
+from fedcss.method.segmentation.client import SegmentationClient
+from fedcss.method.statistics.client import StatisticsClient
 
 
 @pytest.fixture
@@ -74,18 +74,24 @@ def test_a_skin_site_sends_means_stds_and_counts_and_nothing_else(tmp_path, traf
 @pytest.mark.parametrize(
     ("base", "half", "kind", "name", "message"),
     [
-        (SEGMENTATION, SegmentationSite, "images", "x", "does not declare the kind 'images'"),
-        (SEGMENTATION, SegmentationSite, "evaluation", "test", "does not declare the kind"),
-        (SEGMENTATION, SegmentationSite, "weights", "x", "'x' is not an array of the global model"),
-        (SEGMENTATION, SegmentationSite, "weights", "count", "not an array of the global model"),
-        (CLASSIFICATION, StatisticsSite, "mixtures", "class:nevus/x", "is not a declared field"),
+        (SEGMENTATION, SegmentationClient, "images", "x", "does not declare the kind 'images'"),
+        (SEGMENTATION, SegmentationClient, "evaluation", "test", "does not declare the kind"),
+        (
+            SEGMENTATION,
+            SegmentationClient,
+            "weights",
+            "x",
+            "'x' is not an array of the global model",
+        ),
+        (SEGMENTATION, SegmentationClient, "weights", "count", "not an array of the global model"),
+        (CLASSIFICATION, StatisticsClient, "mixtures", "class:nevus/x", "is not a declared field"),
     ],
 )
 def test_an_undeclared_payload_never_leaves(
     tmp_path, monkeypatch, traffic, fresh_cache, base, half, kind, name, message
 ):
     def smuggle(site, round_index, model):
-        return Payload(kind, {name: torch.from_numpy(site.turn.view.images())})
+        return Payload(kind, {name: torch.from_numpy(site.context.view.images())})
 
     monkeypatch.setattr(half, "train", smuggle)
     with pytest.raises(fedcss.RunError, match=message):

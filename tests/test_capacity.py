@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from tiny import SEGMENTATION
 
 import fedcss
+from fedcss import device
+from fedcss.core.memory import at_once
 from fedcss.experiment.planning import capacity
-from fedcss.learning import device
-from fedcss.learning.memory import at_once
-from fedcss.learning.segmenter import Segmenter
+from fedcss.models.segmenter import Segmenter
 from fedcss.runtime.resources import worker_resources
 from fedcss.scenario.settings import Model, Resources
 

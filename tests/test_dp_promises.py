@@ -12,8 +12,8 @@ from fedcss.core.payloads import Payload
 from fedcss.engine import loop, site
 from fedcss.engine.gate import Gate, GateError
 from fedcss.engine.messages import Request
-from fedcss.learning.augmentation import whole_views
 from fedcss.method.segmentation import examples
+from fedcss.method.weights.augmentation import whole_views
 from fedcss.privacy import dp_sgd, noise
 from fedcss.privacy.accounting import epsilon_spent
 

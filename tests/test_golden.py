@@ -8,20 +8,21 @@ import numpy as np
 import pytest
 import torch
 
-from fedcss.learning import compensation, distillation, gpnn, pseudo_labels, twins
-from fedcss.learning.losses import cross_entropy_map
-from fedcss.learning.segmenter import Prediction
-from fedcss.learning.singan.networks import Stack, gradient_penalty, refine
-from fedcss.learning.singan.schedule import GanSchedule
+from fedcss.losses import distillation, pseudo_labels
+from fedcss.losses.cross_entropy import cross_entropy_map
 from fedcss.method.segmentation.batch import Batch
+from fedcss.models.segmenter import Prediction
+from fedcss.replay.gpnn import patches as gpnn
+from fedcss.replay.singan.networks import Stack, gradient_penalty, refine
+from fedcss.replay.singan.schedule import GanSchedule
 from fedcss.scenario.timeline import Step
-from fedcss.strategies.fbl import FBL
+from fedcss.strategies.fbl import FBL, compensation
 from fedcss.strategies.finetune import Finetune
 from fedcss.strategies.ilt import ILT
 from fedcss.strategies.lwf import LwF
 from fedcss.strategies.mib import MiB
 from fedcss.strategies.plop import PLOP
-from fedcss.strategies.rcil import RCIL
+from fedcss.strategies.rcil import RCIL, twins
 
 FOLDER = Path(os.environ.get("FEDCSS_GOLDEN") or Path(__file__).parent / "golden")
 

@@ -77,7 +77,7 @@ def test_check_and_run_say_that_step_0_uses_first_objective(tmp_path, capsys):
         ("Finetune", "def quantiles(self): return [0.5]", "needs `distils = True`"),
         ("Finetune", "def check(self, settings): raise InputError('not so')", "not so"),
         ("PLOP", "def pod_loss(self, batch): ...", "pod_loss would never run"),
-        ("FinetuneClassifier", "def equip(self, *_): ...", "only of a SegmentationMethod"),
+        ("FinetuneClassifier", "def before_round(self, *_): ...", "only of a SegmentationMethod"),
         ("FinetuneClassifier", "def quota(self, step): return 3", "derive it from Rehearsal"),
     ],
 )
@@ -134,7 +134,10 @@ def build(self, settings, classes, *, load):
     [
         (BUILDS.format("network.encoder.a = torch.nn.Linear(1, 1)"), "encoder that is frozen"),
         (BUILDS.format("network.a = torch.nn.Linear(1, 1 + len(classes))"), "to suit the classes"),
-        ("def equip(self, network, *_): network.a = torch.nn.Linear(1, 1)", "add it in build"),
+        (
+            "def before_round(self, network, *_): network.a = torch.nn.Linear(1, 1)",
+            "add it in build",
+        ),
         (
             BUILDS.format(
                 "network.__class__ = type('N', (learning.Segmenter,), {'forward': lambda s, x: x})"

@@ -223,7 +223,7 @@ def test_a_zeroed_checkpoint_or_replay_is_made_again(tmp_path, monkeypatch, patt
     [
         ("mib.py", set()),
         ("loop.py", {"first-steps"}),
-        ("bank.py", {"first-steps", "generators"}),
+        ("bank.py", {"generators"}),
     ],
 )
 def test_an_edit_of_fedcss_discards_only_the_entries_that_it_could_change(

@@ -11,8 +11,9 @@ from skimage import color
 import fedcss
 from fedcss.data.corruptions import CORRUPTIONS, _glass, _in_hsv, corrupt
 from fedcss.data.synthetic import Synthetic
-from fedcss.method.replay.options import GPNN, SinDiffusion
-from fedcss.method.segmentation.site import SegmentationSite
+from fedcss.method.segmentation.client import SegmentationClient
+from fedcss.replay.gpnn import GPNN
+from fedcss.replay.sindiffusion import SinDiffusion
 from fedcss.scenario.settings import Corruption
 
 
@@ -39,21 +40,21 @@ def frames(count, size):
 )
 def test_samples_vary_but_resemble_their_own_source(generator):
     sources = torch.from_numpy(frames(2, 32)).permute(0, 3, 1, 2)
-    samples, _ = generator.imitate(sources, [1, 2], 2)
+    samples, _ = generator.generate(sources, [1, 2], 2)
     assert samples.shape == (2, 2, 3, 32, 32) and not samples[0].equal(samples[1])
     distances = torch.cdist(samples.flatten(2).float(), sources.flatten(1).float())
     assert distances.argmin(2).tolist() == [[0, 1]] * 2
 
 
 def test_pooled_replay_is_missing_from_some_batches_and_mb_pr_from_none(tmp_path, monkeypatch):
-    shares, fit = [], SegmentationSite.fit
+    shares, fit = [], SegmentationClient.fit
 
     def watch(site, network, loss_of, batches, *rest):
-        if (site.turn.site, site.turn.step.index) == ("south", 1):
-            shares.append({int((batch >= len(site.turn.view)).sum()) for batch in batches})
+        if (site.context.site, site.context.step.index) == ("south", 1):
+            shares.append({int((batch >= len(site.context.view)).sum()) for batch in batches})
         fit(site, network, loss_of, batches[:1], *rest)
 
-    monkeypatch.setattr(SegmentationSite, "fit", watch)
+    monkeypatch.setattr(SegmentationClient, "fit", watch)
     for mixing in ("batch", "pooled"):
         keys = {
             "strategy.replay": {"generator": "exemplars", "per_class": 2, "mixing": mixing},

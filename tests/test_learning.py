@@ -6,21 +6,24 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 from fedcss import InputError
+from fedcss.aggregators.fedavg import FedAvg
 from fedcss.core.labels import IGNORE
-from fedcss.learning import augmentation, distillation
-from fedcss.learning.backbones import create_backbone
-from fedcss.learning.batches import draw_batches
-from fedcss.learning.device import seeded
-from fedcss.learning.encoders import build_encoder
-from fedcss.learning.losses import cross_entropy_map, self_adaptive_noise
-from fedcss.learning.pseudo_labels import confident_labels, relabel_background
-from fedcss.learning.segmenter import enlarge
-from fedcss.method.replay.memory import select_sources
-from fedcss.method.replay.options import SinGAN
-from fedcss.method.weights.aggregation import FedAvg
+from fedcss.device import seeded
+from fedcss.losses import distillation
+from fedcss.losses.cross_entropy import cross_entropy_map
+from fedcss.losses.pseudo_labels import confident_labels
+from fedcss.losses.san_ce import self_adaptive_noise
+from fedcss.method.weights import augmentation
+from fedcss.models.backbones import create_backbone
+from fedcss.models.encoders import build_encoder
+from fedcss.models.segmenter import enlarge
+from fedcss.replay.endocss import select_sources
+from fedcss.replay.mbpr import draw_batches
+from fedcss.replay.singan import SinGAN
 from fedcss.scenario.settings import Data, Model, Settings, Training
 from fedcss.scenario.timeline import Step
 from fedcss.strategies.mib import MiB
+from fedcss.strategies.plop.labels import relabel_background
 
 RESNET = Model(backbone="test_resnet", pretrained=False, head_width=8)
 TRANSFORMER = Model(backbone="test_vit", pretrained=False, head_width=8)
@@ -139,8 +142,8 @@ def test_the_classifier_grows_by_name_and_keeps_the_old_probabilities(model):
     weights = method.server(settings).grow({}, Step(0, (), old))
     grown = method.server(settings).grow(weights, Step(1, old, ("x", "y")))
     images = torch.randint(256, (2, 3, 40, 40), generator=seeded(0))
-    before = method.holding(settings, weights, old)(images).small_logits.softmax(1)
-    after = method.holding(settings, grown, ("y", *old, "x"))(images).small_logits.softmax(1)
+    before = method.with_weights(settings, weights, old)(images).small_logits.softmax(1)
+    after = method.with_weights(settings, grown, ("y", *old, "x"))(images).small_logits.softmax(1)
     torch.testing.assert_close(after[:, 2], before[:, 1])
     torch.testing.assert_close(after[:, 0], before[:, 0] / 3)
 

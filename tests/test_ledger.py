@@ -20,7 +20,7 @@ from fedcss.engine.plan import privacy_terms
 from fedcss.engine.site import SiteHost
 from fedcss.experiment import deployed
 from fedcss.experiment.planning.plans import plan_runs
-from fedcss.method.weights.site import WeightsSite
+from fedcss.method.weights.client import WeightsClient
 from fedcss.privacy.accounting import Terms, epsilon_spent
 from fedcss.runtime import secagg
 from fedcss.scenario.settings import DifferentialPrivacy
@@ -187,8 +187,8 @@ def test_whatever_changes_an_upload_of_weights_changes_its_noise(tmp_path, monke
         other = NetworkSite(tmp_path, {"privacy.dp.clip": 0.9})
         site.host = replace(site.host, settings=other.plan.scenario)
     if what == "unforeseen":
-        units = WeightsSite._units
-        monkeypatch.setattr(WeightsSite, "_units", lambda self: units(self)[1:])
+        units = WeightsClient._units
+        monkeypatch.setattr(WeightsClient, "_units", lambda self: units(self)[1:])
     model = moved(site.model) if what == "model" else site.model
     (epsilon, second), (again, third) = site.change(model), site.change(model)
     assert torch.stack([first, second]).corrcoef()[0, 1].abs() < 0.05

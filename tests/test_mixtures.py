@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from sklearn.mixture import GaussianMixture
 from sklearn.naive_bayes import GaussianNB
 
-from fedcss.learning import mixtures
-from fedcss.learning.mixtures import fit_mixtures, fit_releasable_mixtures, log_likelihood
+from fedcss.stats import mixtures
+from fedcss.stats.mixtures import fit_mixtures, fit_releasable_mixtures, log_likelihood
 from fedcss.strategies.gmm import GMM
 
 FLOOR = 1e-6

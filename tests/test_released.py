@@ -13,7 +13,7 @@ from PIL import Image
 
 import fedcss
 from fedcss.data.partition import places
-from fedcss.experiment.running.briefs import read_briefs
+from fedcss.experiment.running.client_config import read_client_configs
 from fedcss.store.run_folder import RunFolder
 
 RELEASED = Path(__file__).parent / "released"
@@ -64,7 +64,7 @@ def resume(path, overrides=None):
 
 
 def split_of(path):
-    return [places({"": brief.holdings}) for brief in read_briefs(RunFolder(path))]
+    return [places({"": config.holdings}) for config in read_client_configs(RunFolder(path))]
 
 
 def test_a_stopped_private_run_keeps_its_split_and_its_spending(tmp_path, capfd):

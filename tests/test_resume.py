@@ -13,8 +13,8 @@ from PIL import Image
 from tiny import CLASSIFICATION, SEGMENTATION
 
 import fedcss
-from fedcss.learning.singan.bank import Bank
-from fedcss.method.segmentation.site import SegmentationSite
+from fedcss.method.segmentation.client import SegmentationClient
+from fedcss.replay.singan.bank import Bank
 from fedcss.store import arrays
 from fedcss.store.journal import Journal
 from fedcss.store.run_folder import RunFolder
@@ -103,7 +103,7 @@ def out_of_memory(*_):
     raise torch.OutOfMemoryError("CUDA out of memory")
 
 
-def diverge(site, round_index, model, train=SegmentationSite.train):
+def diverge(site, round_index, model, train=SegmentationClient.train):
     payload = train(site, round_index, model)
     payload.arrays["classifier.class:polyp"][0] = torch.nan
     return payload
@@ -113,8 +113,13 @@ def diverge(site, round_index, model, train=SegmentationSite.train):
     ("owner", "name", "fault", "message"),
     [
         (arrays, "save_file", full_disk, "cannot write .*: No space left on device"),
-        (SegmentationSite, "train", out_of_memory, "ran out of memory; lower training.batch_size"),
-        (SegmentationSite, "train", diverge, "site 'north'.*polyp' is not finite"),
+        (
+            SegmentationClient,
+            "train",
+            out_of_memory,
+            "ran out of memory; lower training.batch_size",
+        ),
+        (SegmentationClient, "train", diverge, "site 'north'.*polyp' is not finite"),
     ],
 )
 def test_a_fault_is_explained_and_loses_no_finished_round(
@@ -179,10 +184,10 @@ def test_methods_share_step_0_and_its_generators_without_changing_the_result(
     tmp_path, monkeypatch, unbroken, fresh_cache
 ):
     tiny.run(tmp_path, SEGMENTATION, {"strategy.name": "mib", "training.later.updates": 3})
-    trained = count_calls(monkeypatch, SegmentationSite, "train")
+    trained = count_calls(monkeypatch, SegmentationClient, "train")
     fitted = count_calls(monkeypatch, Bank, "fit_next_level")
     assert tiny.outputs(tiny.run(tmp_path, SEGMENTATION).path) == unbroken
-    assert {site.turn.step.index for site in trained} == {1, 2}
+    assert {site.context.step.index for site in trained} == {1, 2}
     assert len([bank for bank in fitted if not bank.levels]) <= 2  # Those of step 1.
 
 
@@ -199,10 +204,10 @@ def test_methods_share_step_0_and_its_generators_without_changing_the_result(
     ],
 )
 def test_whatever_changes_step_0_is_not_shared(tmp_path, monkeypatch, unbroken, change):
-    trained = count_calls(monkeypatch, SegmentationSite, "train", fail_at=1)
+    trained = count_calls(monkeypatch, SegmentationClient, "train", fail_at=1)
     with pytest.raises(KeyboardInterrupt):
         tiny.run(tmp_path, SEGMENTATION, change)
-    assert trained[0].turn.step.index == 0
+    assert trained[0].context.step.index == 0
 
 
 def test_results_csv_has_the_mean_and_spread_over_seeds(tmp_path):

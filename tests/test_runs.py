@@ -15,7 +15,7 @@ from tiny import CLASSIFICATION, SEGMENTATION
 
 import fedcss
 from fedcss.data.view import scoring_view
-from fedcss.method.segmentation.site import SegmentationSite
+from fedcss.method.segmentation.client import SegmentationClient
 
 FROZEN = {
     "model": {"backbone": "test_vit", "pretrained": False, "head_width": 8},
@@ -66,12 +66,12 @@ def test_sites_join_idle_and_leave_but_all_are_scored(tmp_path):
 
 def test_replay_has_its_counts_and_none_is_made_after_the_last_step(tmp_path):
     result = tiny.run(tmp_path, SEGMENTATION)
-    shelf = result.path / "private/sites/0-north/shelf"
-    selected = json.loads((shelf / "replay-0.json").read_text())["selected"]
+    storage = result.path / "private/sites/0-north/shelf"
+    selected = json.loads((storage / "replay-0.json").read_text())["selected"]
     assert {name: len(ids) for name, ids in selected.items()} == {"polyp": 2, "ulcer": 2}
-    images = load_file(shelf / "replay-0.safetensors")["images"]
+    images = load_file(storage / "replay-0.safetensors")["images"]
     assert len(images.unique(dim=0)) == 2 * 3
-    generators = load_file(shelf / "generators-0.safetensors")["level0.generator.kernel0"]
+    generators = load_file(storage / "generators-0.safetensors")["level0.generator.kernel0"]
     assert len(generators) == len({name for ids in selected.values() for name in ids})
     assert not list(result.path.glob("private/sites/*/shelf/*-2.*"))
 
@@ -194,14 +194,14 @@ def test_scoring_after_rounds_changes_no_model_and_shows_no_test_image(tmp_path,
 
 
 def test_a_failed_site_fails_the_run(tmp_path, monkeypatch):
-    train = SegmentationSite.train
+    train = SegmentationClient.train
 
     def fail_in_the_south(site, round_index, model):
-        if (site.turn.site, site.turn.step.index) == ("south", 1):
+        if (site.context.site, site.context.step.index) == ("south", 1):
             raise ZeroDivisionError("no luck")
         return train(site, round_index, model)
 
-    monkeypatch.setattr(SegmentationSite, "train", fail_in_the_south)
+    monkeypatch.setattr(SegmentationClient, "train", fail_in_the_south)
     with pytest.raises(fedcss.RunError, match=r"site 'south' failed at step 1, round 0.*no luck"):
         tiny.run(tmp_path, SEGMENTATION)
     failed = fedcss.Result(tmp_path / "runs/tiny")

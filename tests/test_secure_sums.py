@@ -11,7 +11,7 @@ import fedcss
 from fedcss.core.payloads import WEIGHTS, Payload, by_class
 from fedcss.engine.ledger import Ledger
 from fedcss.engine.site import SiteHost
-from fedcss.method.classification.site import ClassificationSite
+from fedcss.method.classification.client import ClassificationClient
 from fedcss.privacy import addends
 from fedcss.runtime import secagg
 
@@ -99,9 +99,9 @@ def pretend_training(monkeypatch, change):
 
     def train(site, _round, model):
         arrays = {name: a for name, a in model.items() if "normalise" not in name and a.ndim}
-        return Payload(WEIGHTS.name, change(site.turn.site, arrays))
+        return Payload(WEIGHTS.name, change(site.context.site, arrays))
 
-    monkeypatch.setattr(ClassificationSite, "train", train)
+    monkeypatch.setattr(ClassificationClient, "train", train)
 
 
 TRAINED = network(
@@ -188,8 +188,10 @@ def test_the_masks_rest_on_the_whole_seed(monkeypatch):
 
     def exchange(_stage, messages):
         replies = {}
-        for seat, one in messages.items():
-            replies[seat], states[seat] = secagg.answer(seat, one, states[seat], vector)
+        for client_index, one in messages.items():
+            replies[client_index], states[client_index] = secagg.answer(
+                client_index, one, states[client_index], vector
+            )
         return replies
 
     def vector(_order):

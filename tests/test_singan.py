@@ -6,11 +6,11 @@ import pytest
 import torch
 from benchmarks.plain_singan import PlainSinGAN
 
-from fedcss.learning.device import within
-from fedcss.learning.singan import bank as bank_module
-from fedcss.learning.singan import layers
-from fedcss.learning.singan.bank import Bank, resize
-from fedcss.learning.singan.schedule import PRESETS, GanSchedule
+from fedcss.device import within
+from fedcss.replay.singan import bank as bank_module
+from fedcss.replay.singan import layers
+from fedcss.replay.singan.bank import Bank, resize
+from fedcss.replay.singan.schedule import PRESETS, GanSchedule
 from fedcss.scenario.settings import Resources
 
 # Four levels of one width, so three start from the level below; the last iteration's rate is lower.

@@ -15,13 +15,13 @@ from safetensors.torch import load_file
 
 import fedcss
 from fedcss.core.payloads import added, by_class
-from fedcss.learning import mixtures
-from fedcss.learning.device import seeded
-from fedcss.learning.moments import discriminant, ridge, symmetric
+from fedcss.device import seeded
 from fedcss.method.statistics.base import moments_kind
-from fedcss.method.statistics.halves import releasable_moments
-from fedcss.method.statistics.patch_sums import FrameCounts, PatchSums
+from fedcss.method.statistics.client import releasable_moments
 from fedcss.scenario.settings import Privacy
+from fedcss.stats import mixtures
+from fedcss.stats.moments import discriminant, ridge, symmetric
+from fedcss.strategies.ridge.patch_sums import FrameCounts, PatchSums
 
 
 def unit(rows):

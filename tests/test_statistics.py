@@ -13,10 +13,10 @@ from sklearn.linear_model import Ridge
 
 import fedcss
 from fedcss.core.payloads import by_class
-from fedcss.learning import mixtures, moments
-from fedcss.learning.device import seeded
-from fedcss.learning.whitening import fit_whitening, whiten
+from fedcss.device import seeded
 from fedcss.metrics import calibration
+from fedcss.stats import mixtures, moments
+from fedcss.stats.whitening import fit_whitening, whiten
 
 CLASSES = {
     "classification": ["nevus", "melanoma", "keratosis", "carcinoma", "angioma"],

@@ -10,8 +10,8 @@ from fedcss.audit.case import Case, lot
 from fedcss.core.payloads import Arrays
 from fedcss.data.source import Item
 from fedcss.data.view import View
-from fedcss.method.replay.memory import RECORD, read_record
 from fedcss.metrics.confusion import confusion_matrix, iou
+from fedcss.replay.buffer import RECORD, read_record
 from fedcss.scenario.timeline import Step
 
 MOST_GROUPS = 300
@@ -24,7 +24,7 @@ class Candidate(NamedTuple):
     item: Item
     member: bool
     context: Hashable
-    """As in a `Verdict`."""
+    """As in a `MembershipScore`."""
 
 
 def arrived(case: Case, step: Step, site: str) -> list[Candidate]:
@@ -50,7 +50,7 @@ def replayed(case: Case, step: Step, site: str) -> Iterator[Candidate]:
     controls are the held-out images that reach the IoU of the best image that was not picked.
     Under differential privacy sources are picked by chance, and any held-out image will do.
     """
-    path = case.shelf(site) / RECORD.format(step.index)
+    path = case.storage(site) / RECORD.format(step.index)
     if not (path.is_file() and (model := case.model_after(step, site))):
         return
     for label, picked in read_record(path)["selected"].items():

@@ -12,12 +12,12 @@ from torch import Tensor
 from fedcss.core.labels import SERVER
 from fedcss.core.payloads import Arrays
 from fedcss.core.seeds import derive_seed
-from fedcss.data.partition import Holdings
+from fedcss.data.partition import ClientData
 from fedcss.data.selection import selector
 from fedcss.data.source import Item, Source
 from fedcss.data.view import Example, View, training_view
-from fedcss.method.pixels import label_maps_of
 from fedcss.method.protocol import Strategy
+from fedcss.models.inputs import label_maps_of
 from fedcss.scenario.schema import Site
 from fedcss.scenario.settings import Settings
 from fedcss.scenario.timeline import Step
@@ -26,7 +26,7 @@ from fedcss.store.files import read_csv
 from fedcss.store.run_folder import SUM, RunFolder
 
 
-class Verdict(NamedTuple):
+class MembershipScore(NamedTuple):
     """One test's score for one image. A higher one means "member"."""
 
     test: str
@@ -53,7 +53,7 @@ class Case:
     strategy: Strategy
     steps: tuple[Step, ...]
     sites: Mapping[str, Site]
-    holdings: Mapping[str, Holdings]
+    holdings: Mapping[str, ClientData]
     source: Source
     folder: RunFolder
 
@@ -64,9 +64,9 @@ class Case:
         A run that release 0.1.0 began has a record only from where a later one resumed it.
         """
         kinds = {kind.name for kind in self.strategy.sends(self.settings)}
-        seats = {site: seat for seat, site in enumerate(self.holdings)}
+        client_indices = {site: client_index for client_index, site in enumerate(self.holdings)}
         needed = {f"{step.index}-model" for step in self.steps[:-1]} | {
-            f"{row['step']}-{seats[row['sender']]}"
+            f"{row['step']}-{client_indices[row['sender']]}"
             for row in self._rows("messages")
             if row["receiver"] == SERVER and row["kind"] in kinds
         }
@@ -88,7 +88,7 @@ class Case:
         arrivals = self.sites[site].arrivals
         return tuple(selector(arrival.select)(item) for arrival in arrivals if arrival.select)
 
-    def shelf(self, site: str) -> Path:
+    def storage(self, site: str) -> Path:
         """Where the site keeps its replay."""
         return self.folder.site(list(self.holdings).index(site), site) / "shelf"
 
@@ -117,7 +117,7 @@ class Case:
 
     def uploads(self, when: str) -> Iterator[Sent]:
         """Of the round `when` in each step, `0` or `last`. A sum is from all that answered."""
-        senders = {str(seat): (site,) for seat, site in enumerate(self.holdings)}
+        senders = {str(client_index): (site,) for client_index, site in enumerate(self.holdings)}
         for step in self.steps:
             for sender, sites in (senders | {SUM: self.answering(step)}).items():
                 if (path := self.folder.record(step.index, f"{sender}-{when}")).is_file():

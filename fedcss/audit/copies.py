@@ -12,8 +12,8 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from torch import Tensor
 
 from fedcss.audit.case import Case, lot
-from fedcss.method.pixels import images_of
-from fedcss.method.replay.memory import GENERATORS, RECORD, SAMPLES, read_record
+from fedcss.models.inputs import images_of
+from fedcss.replay.buffer import GENERATORS, RECORD, SAMPLES, read_record
 from fedcss.store.arrays import load_arrays
 
 Measure = Callable[[Tensor, Tensor], float]
@@ -89,19 +89,19 @@ def patch_distances(picture: Tensor, source: Tensor) -> Tensor:
 
 
 def _pairs(case: Case, site: str) -> Iterator[Pair]:
-    shelf = case.shelf(site)
+    storage = case.storage(site)
     training = {item.id: item for item in case.holdings[site].items["train"]}
     gallery = sorted(training.values(), key=lambda item: lot(item.id, "gallery", 2**30))[:GALLERY]
-    for step in (step for step in case.steps if (shelf / SAMPLES.format(step.index)).is_file()):
-        record = read_record(shelf / RECORD.format(step.index))
+    for step in (step for step in case.steps if (storage / SAMPLES.format(step.index)).is_file()):
+        record = read_record(storage / RECORD.format(step.index))
         items = [training[name] for name in record["sources"]]
         sources, everyone = (
             images_of(case.view(site, some, step)) / 255 for some in (items, gallery)
         )
-        samples = load_arrays(shelf / SAMPLES.format(step.index))["images"] / 255
+        samples = load_arrays(storage / SAMPLES.format(step.index))["images"] / 255
         thumbnails, made = (
             _thumbnails(everyone),
-            _reconstructions(shelf / GENERATORS.format(step.index)),
+            _reconstructions(storage / GENERATORS.format(step.index)),
         )
         origins = (
             record.get("source_of_sample")

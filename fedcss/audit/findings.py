@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from fedcss.audit import rates
-from fedcss.audit.case import Case, Verdict
+from fedcss.audit.case import Case, MembershipScore
 from fedcss.audit.layout import FALSE_POSITIVE_RATES
 from fedcss.audit.losses import LossTests
 from fedcss.audit.matching import Unit, grouped_by
@@ -32,14 +32,16 @@ class Auditor:
         case = self.case
         found: dict[str, Any] = {"observer": observer, "unit": unit}
         isolated = releases(case, observer) if isinstance(case.strategy, FrozenMethod) else None
-        verdicts: Iterable[Verdict]
+        membership_scores: Iterable[MembershipScore]
         if isolated is not None and self._features:
             testable = [one for one in isolated if KNOWN_FIELDS & one.summary.keys()]
-            verdicts = self._statistics.verdicts(testable)
+            membership_scores = self._statistics.membership_scores(testable)
         else:
-            verdicts = self._losses.verdicts(observer)
-        scored = (verdict for verdict in verdicts if math.isfinite(verdict.score))
-        by_test = grouped_by(scored, lambda verdict: verdict.test)
+            membership_scores = self._losses.membership_scores(observer)
+        scored = (
+            scored_image for scored_image in membership_scores if math.isfinite(scored_image.score)
+        )
+        by_test = grouped_by(scored, lambda scored_image: scored_image.test)
         delta = self.claim["delta"] if self.claim else 0
         found["tests"] = {
             test: rates.findings(some, unit, delta, tests=len(by_test), reused=test in CROSS_FITTED)
@@ -55,7 +57,7 @@ class Auditor:
         if (
             not claim
             or (claim["unit"], unit) == ("image", "group")
-            or (claim["unit"], observer) == ("site", "server")
+            or (claim["unit"], observer) == ("client", "server")
         ):
             return None
         bound = highest_gaussian_rate if claim["sample_rate"] == 1 else highest_rate

@@ -9,18 +9,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fedcss.audit.candidates import Candidate, arrived, replayed
-from fedcss.audit.case import Case, Verdict, lot
+from fedcss.audit.case import Case, MembershipScore, lot
 from fedcss.audit.releases import Observer
 from fedcss.core.labels import IGNORE
 from fedcss.core.payloads import WEIGHTS, Arrays, Payload
-from fedcss.data.partition import Holdings
+from fedcss.data.partition import ClientData
 from fedcss.data.source import Item
 from fedcss.scenario.timeline import Step
 
 REFERENCES = 2
 
 
-def halved(holdings: Holdings, number: int) -> Holdings:
+def halved(holdings: ClientData, number: int) -> ClientData:
     """What a reference run trains on. Each group is missing from one of the two."""
     kept = tuple(i for i in holdings.items["train"] if lot(i.group, "half", REFERENCES) != number)
     return replace(holdings, items={**holdings.items, "train": kept})
@@ -33,7 +33,7 @@ class LossTests:
     """Runs of the whole scenario, replay included, on `halved` holdings."""
     known: dict[tuple[object, ...], Tensor | None] = field(default_factory=dict)
 
-    def verdicts(self, observer: Observer) -> Iterator[Verdict]:
+    def membership_scores(self, observer: Observer) -> Iterator[MembershipScore]:
         case = self.case
         if observer == "server" and not case.settings.privacy.secure_aggregation:
             for step, site, model in self._uploaded():
@@ -56,7 +56,7 @@ class LossTests:
             models[site] = server.aggregate(models.get(site, {}), [Payload("", arrays)], step, 0)
             yield step, site, models[site]
 
-    def _judge(self, step: Step, site: str, losses: Tensor | None) -> Iterator[Verdict]:
+    def _judge(self, step: Step, site: str, losses: Tensor | None) -> Iterator[MembershipScore]:
         if losses is None:
             return
         items, scores = self._items(step, site), {"loss threshold": -losses}
@@ -70,7 +70,7 @@ class LossTests:
             for suffix, candidates in self._candidates[step.index, site].items():
                 name = f"{test}, step {step.index}{suffix}"
                 for label, item, member, context in candidates:
-                    yield Verdict(name, site, label, item, member, by_id[item.id], context)
+                    yield MembershipScore(name, site, label, item, member, by_id[item.id], context)
 
     @cached_property
     def _candidates(self) -> dict[tuple[int, str], dict[str, list[Candidate]]]:

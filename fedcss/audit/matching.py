@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fedcss.audit.case import Verdict, lot
+from fedcss.audit.case import MembershipScore, lot
 
 Unit = Literal["image", "group"]
 Scores = NDArray[np.float64]
@@ -40,14 +40,16 @@ class Stratum(NamedTuple):
     others: list[float]
 
 
-def stratified(verdicts: Iterable[Verdict], unit: Unit) -> list[Stratum]:
+def stratified(membership_scores: Iterable[MembershipScore], unit: Unit) -> list[Stratum]:
     """One score a group, so that they are independent: its mean, or one image's at random.
 
     A stratum that lacks members or non-members offers no comparison, and is left out.
     """
     strata: dict[Hashable, Stratum] = defaultdict(lambda: Stratum([], []))
-    for group in grouped_by(verdicts, lambda verdict: verdict.item.group).values():
-        images = list(grouped_by(group, lambda verdict: verdict.item.id).values())
+    for group in grouped_by(
+        membership_scores, lambda scored_image: scored_image.item.group
+    ).values():
+        images = list(grouped_by(group, lambda scored_image: scored_image.item.id).values())
         size = _size_band(len(images))
         if unit == "image":
             images = [min(images, key=lambda image: lot(image[0].item.id, "image", 2**30))]
@@ -85,11 +87,11 @@ def shuffled(strata: Sequence[Stratum], seed: int) -> list[Stratum]:
 
 
 def grouped_by(
-    verdicts: Iterable[Verdict], key: Callable[[Verdict], Key]
-) -> dict[Key, list[Verdict]]:
+    membership_scores: Iterable[MembershipScore], key: Callable[[MembershipScore], Key]
+) -> dict[Key, list[MembershipScore]]:
     parts = defaultdict(list)
-    for verdict in verdicts:
-        parts[key(verdict)].append(verdict)
+    for scored_image in membership_scores:
+        parts[key(scored_image)].append(scored_image)
     return parts
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from fedcss.audit.copies import Measure
 from fedcss.core.errors import InputError
-from fedcss.learning.backbones import create_backbone
+from fedcss.models.backbones import create_backbone
 from fedcss.scenario.settings import Model
 
 INCEPTION = Model(backbone="inception_v3.tv_in1k")

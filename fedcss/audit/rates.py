@@ -8,7 +8,7 @@ import numpy as np
 from scipy import optimize, stats
 from sklearn.metrics import roc_curve
 
-from fedcss.audit.case import Verdict
+from fedcss.audit.case import MembershipScore
 from fedcss.audit.layout import FALSE_POSITIVE_RATES
 from fedcss.audit.matching import (
     Sample,
@@ -96,18 +96,23 @@ def least_epsilon(members: Sample, others: Sample, delta: float) -> float:
 
 
 def findings(
-    verdicts: Sequence[Verdict], unit: Unit, delta: float, *, tests: int = 1, reused: bool = False
+    membership_scores: Sequence[MembershipScore],
+    unit: Unit,
+    delta: float,
+    *,
+    tests: int = 1,
+    reused: bool = False,
 ) -> dict[str, Any]:
     """Of one test: overall, by site and by class, and with membership shuffled as a control.
 
     `auc_among_tests` has the interval that still holds if the highest of so many `tests` is picked.
     """
-    strata = stratified(verdicts, unit)
+    strata = stratified(membership_scores, unit)
     members, others = matched(strata)
-    groups = len({verdict.item.group for verdict in verdicts})
+    groups = len({scored_image.item.group for scored_image in membership_scores})
 
-    def broken_down(key: Callable[[Verdict], str]) -> dict[str, Any]:
-        parts = grouped_by(verdicts, key).items()
+    def broken_down(key: Callable[[MembershipScore], str]) -> dict[str, Any]:
+        parts = grouped_by(membership_scores, key).items()
         return {name: _rates(*matched(stratified(part, unit)), reused) for name, part in parts}
 
     return _rates(members, others, reused) | {
@@ -116,8 +121,8 @@ def findings(
         "least_epsilon": least_epsilon(members, others, delta),
         "shuffled_auc": _shuffled_area(strata),
         "roc": _roc(members, others),
-        "by_site": broken_down(lambda verdict: verdict.site),
-        "by_class": broken_down(lambda verdict: verdict.label),
+        "by_site": broken_down(lambda scored_image: scored_image.site),
+        "by_class": broken_down(lambda scored_image: scored_image.label),
     }
 
 

@@ -13,11 +13,11 @@ from fedcss.audit.case import Case, Sent
 from fedcss.core.labels import class_key
 from fedcss.core.payloads import Arrays, by_class, under
 from fedcss.data.source import Item
-from fedcss.learning.whitening import whiten
 from fedcss.method.statistics.base import WHITENING, FrozenMethod
-from fedcss.method.statistics.features import features_of
+from fedcss.models.features import features_of
 from fedcss.privacy.min_count import releasable
 from fedcss.scenario.timeline import Step
+from fedcss.stats.whitening import whiten
 
 Observer = Literal["server", "site", "holder"]
 OBSERVERS: tuple[Observer, ...] = ("server", "site", "holder")

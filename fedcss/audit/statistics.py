@@ -13,11 +13,11 @@ import torch
 from sklearn.covariance import ledoit_wolf
 from torch import Tensor
 
-from fedcss.audit.case import Case, Verdict, lot
+from fedcss.audit.case import Case, MembershipScore, lot
 from fedcss.audit.releases import Features, Placed, Release
 from fedcss.core.payloads import Arrays
-from fedcss.learning import mixtures
-from fedcss.learning.moments import symmetric
+from fedcss.stats import mixtures
+from fedcss.stats.moments import symmetric
 
 TRACING, LIKELIHOOD_RATIO = "tracing", "mixture likelihood ratio"
 CROSS_FITTED = (TRACING, LIKELIHOOD_RATIO)
@@ -33,7 +33,7 @@ class StatisticsTests:
     case: Case
     features: Features
 
-    def verdicts(self, releases: Sequence[Release]) -> Iterator[Verdict]:
+    def membership_scores(self, releases: Sequence[Release]) -> Iterator[MembershipScore]:
         for number, (release, others) in enumerate(
             zip(releases, self._dealt(releases), strict=True)
         ):
@@ -55,7 +55,9 @@ class StatisticsTests:
                     dealt[numbers[lot(item.group, "release", len(numbers))]].append((site, item))
         return dealt
 
-    def _judge(self, release: Release, others: Sequence[Placed], number: int) -> Iterator[Verdict]:
+    def _judge(
+        self, release: Release, others: Sequence[Placed], number: int
+    ) -> Iterator[MembershipScore]:
         images = [*release.members, *others]
         features = self.features.of(images)
         folds = torch.tensor([lot(item.group, "fold", FOLDS) for _, item in images])
@@ -81,7 +83,9 @@ class StatisticsTests:
         for test, values in scores.items():
             for at, ((site, item), score) in enumerate(zip(images, values.tolist(), strict=True)):
                 member, context = at < len(release.members), self.case.selections(site, item)
-                yield Verdict(test, site, release.label, item, member, score, (number, context))
+                yield MembershipScore(
+                    test, site, release.label, item, member, score, (number, context)
+                )
 
     def _held_out(self, label: str, sites: Sequence[str]) -> list[Placed]:
         return [(site, i) for site in sites for i in self.case.held_out(site) if label in i.classes]

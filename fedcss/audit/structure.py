@@ -9,9 +9,9 @@ from torch import Tensor
 from fedcss.audit.case import Case
 from fedcss.audit.releases import Features, Release
 from fedcss.core.payloads import Arrays
-from fedcss.learning import mixtures
 from fedcss.privacy.min_count import FEWEST_IMAGES
 from fedcss.scenario.settings import Privacy
+from fedcss.stats import mixtures
 
 
 def exposures(case: Case, releases: Sequence[Release], features: Features | None) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from fedcss.core.seeds import derive_seed
 from fedcss.data.selection import claims, selector
 from fedcss.data.source import PARTS, Item, Part
-from fedcss.data.splits import HEALTHY, deal, draw, split_groups
+from fedcss.data.splits import HEALTHY, assign, draw, split_groups
 from fedcss.scenario.options import invalid
 from fedcss.scenario.schema import Site
 from fedcss.scenario.settings import Split
@@ -25,7 +25,7 @@ class Delivery:
 
 
 @dataclass(frozen=True)
-class Holdings:
+class ClientData:
     """All that one site ever has."""
 
     site: str
@@ -40,7 +40,7 @@ def partition(
     retain: bool,
     first_steps: Mapping[str, int] | None = None,
     unit: str | None = None,
-) -> dict[str, Holdings]:
+) -> dict[str, ClientData]:
     """Split the catalogue, share it out among the sites and schedule their training images.
 
     Given the step at which each class first arrives, the labelling is disjoint. Given the `unit`
@@ -57,7 +57,7 @@ def partition(
                 if item.id in owners:
                     held[owners[item.id]][part].append(item)
     return {
-        name: Holdings(
+        name: ClientData(
             name,
             {part: tuple(sorted(held[name][part], key=lambda item: item.id)) for part in PARTS},
             _deliveries(
@@ -73,24 +73,24 @@ def partition(
     }
 
 
-def pool(site: str, holdings: Sequence[Holdings], classes: tuple[str, ...]) -> Holdings:
+def pool(site: str, holdings: Sequence[ClientData], classes: tuple[str, ...]) -> ClientData:
     """One site that has, at step 0 and fully labelled, every image that arrives anywhere."""
     arriving = {name: classes for one in holdings for got in one.deliveries for name in got.items}
     items = {part: tuple(item for one in holdings for item in one.items[part]) for part in PARTS}
-    return Holdings(site, items, (Delivery(0, classes, False, arriving),))
+    return ClientData(site, items, (Delivery(0, classes, False, arriving),))
 
 
-def without(holdings: Holdings, ids: Set[str]) -> Holdings:
+def without(holdings: ClientData, ids: Set[str]) -> ClientData:
     """The same holdings, less some items."""
     items = {p: tuple(i for i in some if i.id not in ids) for p, some in holdings.items.items()}
     deliveries = tuple(
         replace(one, items={name: one.items[name] for name in one.items if name not in ids})
         for one in holdings.deliveries
     )
-    return Holdings(holdings.site, items, deliveries)
+    return ClientData(holdings.site, items, deliveries)
 
 
-def places(holdings: Mapping[str, Holdings]) -> dict[str, tuple[str, Part]]:
+def places(holdings: Mapping[str, ClientData]) -> dict[str, tuple[str, Part]]:
     """By item id: its site and its part."""
     return {
         item.id: (site, part)
@@ -100,7 +100,7 @@ def places(holdings: Mapping[str, Holdings]) -> dict[str, tuple[str, Part]]:
     }
 
 
-def loose_ends(holdings: Mapping[str, Holdings]) -> Iterator[str]:
+def loose_ends(holdings: Mapping[str, ClientData]) -> Iterator[str]:
     """Groups that several sites share, images that never arrive, and classes that do not."""
     counts = Counter(
         group
@@ -151,7 +151,7 @@ def _owners(
         batches[item.classes if unit == "image" else ()].append(item)
     owners: dict[str, str] = {}
     for batch in batches.values():
-        hands = (draw if unit else deal)(batch, shares, derive_seed(seed, "sites"))
+        hands = (draw if unit else assign)(batch, shares, derive_seed(seed, "sites"))
         owners |= {i.id: names[hands[i.group]] for i in batch if hands[i.group] < len(names)}
     return owners
 
@@ -193,8 +193,8 @@ def _deliveries(
     brought_by: dict[tuple[str, str], int] = {}
     for (label, turns), members in waiting.items():
         even = [1 / len(turns)] * len(turns)
-        assign = draw if unit else deal
-        hands = assign(members, lambda _: even, derive_seed(seed, label))  # noqa: B023
+        rule = draw if unit else assign
+        hands = rule(members, lambda _: even, derive_seed(seed, label))  # noqa: B023
         brought_by |= {(item.id, label): turns[hands[item.group]] for item in members}
 
     def labelled(item: Item, number: int) -> tuple[str, ...]:

@@ -23,7 +23,7 @@ Shares = Callable[[str], Sequence[float]]
 """Given a class, the share of its images that each hand is due."""
 
 
-def deal(items: Iterable[Item], shares: Shares, seed: int) -> dict[str, int]:
+def assign(items: Iterable[Item], shares: Shares, seed: int) -> dict[str, int]:
     """Give each group to one of several hands, so that every class is divided as `shares` says.
 
     Groups are sorted by their classes, rarest first, and shuffled among equals. Each then goes to
@@ -91,8 +91,8 @@ def split_groups(items: Sequence[Item], split: Split, *, alone: bool = False) ->
         rest = [item for item in items if parts[item.group] == "train"]
         if alone:
             rest = [replace(item, classes=()) for item in rest]
-        assign = draw if alone else deal
-        hands = assign(rest, lambda _: (1 - share, share), derive_seed(split.seed, purpose))
+        rule = draw if alone else assign
+        hands = rule(rest, lambda _: (1 - share, share), derive_seed(split.seed, purpose))
         return [group for group, hand in hands.items() if hand]
 
     parts |= dict.fromkeys(set_aside("test", split.test), "test")

@@ -11,7 +11,7 @@ from PIL import Image
 from fedcss.core.labels import IGNORE, fold
 from fedcss.core.seeds import derive_seed, digest
 from fedcss.data.masks import VOID
-from fedcss.data.partition import Holdings
+from fedcss.data.partition import ClientData
 from fedcss.data.source import Item, Part, Source
 
 
@@ -114,7 +114,7 @@ class View:
         return maps
 
 
-def training_view(source: Source, holdings: Holdings, step: int, *, retained: bool) -> View:
+def training_view(source: Source, holdings: ClientData, step: int, *, retained: bool) -> View:
     """What arrives at a step and, with `retained`, what earlier arrivals were allowed to leave."""
     deliveries = [
         delivery
@@ -131,7 +131,9 @@ def training_view(source: Source, holdings: Holdings, step: int, *, retained: bo
     return View(holdings.site, source, examples, classes)
 
 
-def scoring_view(source: Source, holdings: Holdings, part: Part, classes: tuple[str, ...]) -> View:
+def scoring_view(
+    source: Source, holdings: ClientData, part: Part, classes: tuple[str, ...]
+) -> View:
     """The held-out images, labelled with every class seen so far."""
     examples = tuple(Example(item, classes) for item in holdings.items[part])
     return View(holdings.site, source, examples, classes)

@@ -7,7 +7,7 @@ from pathlib import Path
 from fedcss.core.labels import ALL, class_key
 from fedcss.core.payloads import Arrays, Kind
 from fedcss.engine import secure
-from fedcss.engine.courier import TOO_FEW_GROUPS, Courier, Upload
+from fedcss.engine.channel import TOO_FEW_GROUPS, Channel, Upload
 from fedcss.engine.plan import strategy_of
 from fedcss.method.statistics.base import FrozenMethod
 from fedcss.scenario.settings import Settings
@@ -30,7 +30,7 @@ def masks_statistics(settings: Settings) -> bool:
 class Collector:
     settings: Settings
     step: Step
-    courier: Courier
+    channel: Channel
     protocol: secure.SecureSum
     asked: Sequence[str]
     silent: Sequence[str]
@@ -51,19 +51,22 @@ class Collector:
         secure_aggregation, sites = self.settings.privacy.secure_aggregation, self.answering
         if secure_aggregation and len(sites) < 2:
             for site in sites:
-                self.courier.absent(site, "alone in a secure sum")
-            return self.courier.ask("train", self.asked, model_file, self.asked)
+                self.channel.absent(site, "alone in a secure sum")
+            return self.channel.ask("train", self.asked, model_file, self.asked)
         if secure_aggregation or (masks_statistics(self.settings) and len(sites) > 1):
             return self._add_up(model_file)
-        uploads = self.courier.ask("train", self.asked, model_file, self.silent)
+        uploads = self.channel.ask("train", self.asked, model_file, self.silent)
         for upload in uploads:
             self._record(upload.site, upload.kind, 1)
         return uploads
 
     def _add_up(self, model_file: Path) -> list[Upload]:
-        courier, kind = self.courier, self._kinds[0].name
-        seats = [courier.seats[site] for site in self.answering]
-        adder, layout = secure.Adder(self.protocol, seats, courier.relay), self._layout(model_file)
+        channel, kind = self.channel, self._kinds[0].name
+        client_indices = [channel.client_indices[site] for site in self.answering]
+        adder, layout = (
+            secure.Adder(self.protocol, client_indices, channel.relay),
+            self._layout(model_file),
+        )
         contributors: dict[str, int] = {}
         if self.settings.privacy.secure_aggregation:
             contributors, lone = adder.contributors(layout), set[str]()
@@ -80,12 +83,12 @@ class Collector:
         if not (total := adder.total(kind, layout, left_out)):
             return []
         self._record(ALL, kind, min((n for n in contributors.values() if n > 1), default=1))
-        save_arrays(path := courier.spool / "sum.safetensors", total)
+        save_arrays(path := channel.spool / "sum.safetensors", total)
         return [Upload("", kind, path)]
 
     def _layout(self, model_file: Path, withheld: Collection[str] = ()) -> Arrays:
         """Have the sites make their uploads and hold them back. Returns the names and shapes."""
-        replies = self.courier.ask(
+        replies = self.channel.ask(
             "train", self.asked, model_file, self.silent, masked=True, withheld=withheld
         )
         return {name: array for reply in replies for name, array in reply.read().arrays.items()}
@@ -97,15 +100,15 @@ class Collector:
             noise = "site" if privacy.record_dp else "server"
         if any(one.per_class for one in self._kinds if one.name == kind):
             counted = "noisy groups" if privacy.dp else "groups"
-        when = self.step.index, self.courier.round
+        when = self.step.index, self.channel.round
         release = Release(*when, sender, kind, sites, noise, counted)
-        if release not in self.courier.entry.releases:
-            self.courier.entry.releases.append(release)
+        if release not in self.channel.entry.releases:
+            self.channel.entry.releases.append(release)
 
     def _record_withheld(self, parts: Collection[str], reason: str) -> None:
         names = {class_key(name): name for name in (ALL, *self.step.classes)}
         for name in sorted({names.get(part.removeprefix("classifier."), "") for part in parts}):
-            self.courier.withheld(ALL, name, reason)
+            self.channel.withheld(ALL, name, reason)
 
     @property
     def _kinds(self) -> tuple[Kind, ...]:

@@ -8,9 +8,9 @@ from pydantic import TypeAdapter
 from fedcss.core.payloads import Arrays, by_class, flatten, prefixed, under
 from fedcss.core.seeds import digest
 from fedcss.core.version import code_digest
+from fedcss.device import arithmetic
 from fedcss.engine.loop import Federation
-from fedcss.learning.backbones import weights_digest
-from fedcss.learning.device import arithmetic
+from fedcss.models.backbones import weights_digest
 from fedcss.store.arrays import load_arrays, save_arrays
 from fedcss.store.cache import cached
 from fedcss.store.journal import Entry
@@ -59,10 +59,12 @@ def _key(federation: Federation) -> str:
     for name in (name for name, site in plan.sites.items() if site.present(0)):
         view = plan.arriving(name, step)
         labelled = [view.labelled, *(example.labelled for example in view.examples)]
-        sites.append((name, federation.seats[name], view.label_digests(step.classes), labelled))
+        sites.append(
+            (name, federation.client_indices[name], view.label_digests(step.classes), labelled)
+        )
     return digest(
         federation.strategy.first_step(),
-        code_digest("fedcss.engine", "fedcss.method", "fedcss.learning", *_own_modules(federation)),
+        code_digest(*_modules(federation)),
         scenario.model_dump(include={"seed", "model", "aggregation", "participation", "privacy"}),
         scenario.training.at(0),
         scenario.data.image_size,
@@ -75,7 +77,10 @@ def _key(federation: Federation) -> str:
     )
 
 
-def _own_modules(federation: Federation) -> list[str]:
-    """Name the module of the strategy's loss at step 0. Strategies that inherit it share a key."""
-    loss = getattr(federation.strategy, "first_objective", None)
-    return [loss.__module__] if loss else []
+def _modules(federation: Federation) -> list[str]:
+    """Name the code that decides step 0. Strategies that inherit its loss share their key."""
+    modules = ["fedcss.engine", "fedcss.method", "fedcss.models", "fedcss.losses"]
+    modules.append(type(federation.plan.scenario.aggregation).__module__)
+    if loss := getattr(federation.strategy, "first_objective", None):
+        modules.append(loss.__module__)
+    return modules

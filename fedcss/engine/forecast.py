@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from fedcss.aggregators.base import aggregator_of
 from fedcss.core.labels import BACKGROUND
 from fedcss.data.view import training_view
 from fedcss.engine.plan import Plan, privacy_terms, strategy_of
-from fedcss.method.weights.aggregation import aggregator_of
 from fedcss.method.weights.base import WeightsMethod
 from fedcss.privacy.min_count import releasable
 from fedcss.scenario.options import Problem

@@ -16,8 +16,8 @@ import numpy as np
 from fedcss.core.payloads import MEMORY, WEIGHTS, Arrays, Payload, added, without
 from fedcss.core.seeds import derive_seed
 from fedcss.engine import secure
+from fedcss.engine.channel import BUDGET_SPENT, Channel, Upload
 from fedcss.engine.collection import Collector, masks_statistics
-from fedcss.engine.courier import BUDGET_SPENT, Courier, Upload
 from fedcss.engine.gate import Gate
 from fedcss.engine.ledger import secret_in
 from fedcss.engine.messages import Transport
@@ -53,7 +53,7 @@ class Federation:
         self.server = self.strategy.server(plan.scenario)
         self.gate = Gate(plan.scenario)
         self.journal = Journal(folder.private / "journal")
-        self.seats = {site: seat for seat, site in enumerate(plan.sites)}
+        self.client_indices = {site: client_index for client_index, site in enumerate(plan.sites)}
         self.stages: list[Stage] = []
         for step in plan.steps:
             rounds = [Stage("round", step, index) for index in range(self.rounds(step))]
@@ -70,27 +70,29 @@ class Federation:
         stage = self.stages[number]
         self.entry = Entry(number - 1 if stage.kind == "close" else number)
         when = stage.step.index, stage.round
-        courier = Courier(self.transport, self.gate, self.folder, self.seats, *when, self.entry)
-        {"open": self._open, "round": self._round, "close": self._close}[stage.kind](stage, courier)
+        channel = Channel(
+            self.transport, self.gate, self.folder, self.client_indices, *when, self.entry
+        )
+        {"open": self._open, "round": self._round, "close": self._close}[stage.kind](stage, channel)
         self.journal.commit(self.entry)
         self.entry = Entry(0)
-        shutil.rmtree(courier.spool, ignore_errors=True)
+        shutil.rmtree(channel.spool, ignore_errors=True)
         return stage
 
-    def _open(self, stage: Stage, courier: Courier) -> None:
+    def _open(self, stage: Stage, channel: Channel) -> None:
         with self._phase("preparation", stage, "preparing"):
             if not stage.step.index:
                 model = self.strategy.prepare(self.plan.scenario, self.plan.public_view)
             else:
                 model = load_arrays(self.journal.model_file)
             if self.strategy.distils and stage.step.index:
-                courier.ask("begin", self._present(stage), self.journal.model_file)
+                channel.ask("begin", self._present(stage), self.journal.model_file)
             self._publish(self.server.grow(model, stage.step))
 
-    def _round(self, stage: Stage, courier: Courier) -> None:
-        taking_part, model_file = self._take_part(stage, courier), self.journal.model_file
+    def _round(self, stage: Stage, channel: Channel) -> None:
+        taking_part, model_file = self._take_part(stage, channel), self.journal.model_file
         collector = Collector(
-            self.plan.scenario, stage.step, courier, self.secure_sum, *taking_part
+            self.plan.scenario, stage.step, channel, self.secure_sum, *taking_part
         )
         activity = f"round {stage.round + 1} of {self.rounds(stage.step)}"
         for _ in range(collector.exchanges):
@@ -105,25 +107,25 @@ class Federation:
                     self._record(stage, upload)
             model_file = self.journal.file_of(self.entry.model)
         if (every := self.plan.scenario.evaluation.every) and (stage.round + 1) % every == 0:
-            self._validate(stage, courier)
+            self._validate(stage, channel)
 
-    def _validate(self, stage: Stage, courier: Courier) -> None:
+    def _validate(self, stage: Stage, channel: Channel) -> None:
         with self._phase("evaluation", stage):
             published = self.journal.file_of(self.entry.model)
-            for upload in courier.ask("validate", list(self.plan.sites), published):
+            for upload in channel.ask("validate", list(self.plan.sites), published):
                 confusion = upload.read().arrays["validation"].tolist()
                 self.entry.validations.append(
                     Validation(stage.step.index, stage.round, upload.site, confusion)
                 )
 
-    def _close(self, stage: Stage, courier: Courier) -> None:
+    def _close(self, stage: Stage, channel: Channel) -> None:
         model_file = self.journal.model_file
         if self.strategy.keeps and stage.step != self.plan.steps[-1]:
             with self._phase("replay", stage, "making replay"):
-                courier.ask("remember", self._present(stage), model_file)
+                channel.ask("remember", self._present(stage), model_file)
         with self._phase("evaluation", stage, "scoring"):
             totals: Arrays = {}
-            for upload in courier.ask("evaluate", list(self.plan.sites), model_file):
+            for upload in channel.ask("evaluate", list(self.plan.sites), model_file):
                 scores = upload.read().arrays
                 self.entry.confusions[upload.site] = {
                     p: scores.pop(p).tolist() for p in ("test", "validation")
@@ -157,7 +159,7 @@ class Federation:
 
     def _record(self, stage: Stage, upload: Upload) -> None:
         """For the audit. Of weights, only a site's last upload in each step is kept."""
-        sender = self.seats.get(upload.site, SUM)
+        sender = self.client_indices.get(upload.site, SUM)
         when = "last" if upload.kind == WEIGHTS.name else stage.round
         path = self.folder.record(stage.step.index, f"{sender}-{when}")
         private_folder(path.parent)
@@ -171,7 +173,7 @@ class Federation:
         share = self.plan.scenario.participation.sample
         return math.ceil(round(share * len(self._present(stage)), 6))
 
-    def _take_part(self, stage: Stage, courier: Courier) -> tuple[list[str], list[str]]:
+    def _take_part(self, stage: Stage, channel: Channel) -> tuple[list[str], list[str]]:
         """The sites that are asked in a round, and those among them that will not answer.
 
         Masked sums of statistics come from the same sites in all the rounds of a step. Otherwise
@@ -185,11 +187,11 @@ class Federation:
         asked, silent = [], []
         for site, rank, chance in zip(present, ranks, luck, strict=True):
             if rank >= places:
-                courier.absent(site, "not sampled")
+                channel.absent(site, "not sampled")
                 continue
             asked.append(site)
             if chance < scenario.participation.dropout:
-                courier.absent(site, "dropped out")
+                channel.absent(site, "dropped out")
                 silent.append(site)
         return asked, silent
 

@@ -15,7 +15,7 @@ class Request:
     """From the server to one site."""
 
     site: str
-    seat: int
+    client_index: int
     """The site's position in the scenario."""
     folder: Path
     """The site's own folder."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fedcss.core.payloads import WEIGHTS
 from fedcss.core.seeds import digest
-from fedcss.data.partition import Holdings
+from fedcss.data.partition import ClientData
 from fedcss.data.source import Item, Source, combine, readable_digest, source_of
 from fedcss.data.view import Example, View, training_view
 from fedcss.method.protocol import Strategy
@@ -49,12 +49,12 @@ def source_for(scenario: Scenario) -> Source:
 
 @dataclass(frozen=True)
 class Plan:
-    """The experimenter's view of a run. Neither half of a strategy ever sees it."""
+    """The experimenter's view of a run. No client or server ever sees it."""
 
     scenario: Scenario
     sites: Mapping[str, Site]
     steps: tuple[Step, ...]
-    holdings: Mapping[str, Holdings]
+    holdings: Mapping[str, ClientData]
     """Empty on a real server, which has no data."""
     unheld: int = 0
     """The images of the data that belong to no site."""

@@ -12,8 +12,8 @@ import numpy as np
 from fedcss.core.labels import ALL
 from fedcss.core.machine import cpu_count, gpu_count
 from fedcss.core.version import VERSION
+from fedcss.device import arithmetic, versions
 from fedcss.engine.plan import Plan, privacy_terms
-from fedcss.learning.device import arithmetic, versions
 from fedcss.metrics.calibration import PLAIN, TEMPERATURES, best_temperature, calibration_error
 from fedcss.metrics.history import Score, score_history
 from fedcss.store.files import write_csv

@@ -7,6 +7,7 @@ from typing import Any
 
 from fedcss.core.errors import RunError
 from fedcss.core.payloads import MEMORY, Arrays, without
+from fedcss.device import unused_gpu, within
 from fedcss.engine import results
 from fedcss.engine.events import Note, Notify, Progress
 from fedcss.engine.first_step import share_first_step
@@ -15,7 +16,6 @@ from fedcss.engine.messages import Transport, WorkerLostError
 from fedcss.engine.plan import Plan, strategy_of
 from fedcss.engine.secure import SecureSum
 from fedcss.engine.site import own_arrays
-from fedcss.learning.device import unused_gpu, within
 from fedcss.store.arrays import DamagedFileError, load_arrays, save_arrays
 from fedcss.store.run_folder import FORMAT, RunFolder
 
@@ -135,6 +135,6 @@ def _write_models(plan: Plan, folder: RunFolder, model: Arrays) -> None:
     if not (plan.holdings and strategy_of(plan.scenario).personal(plan.scenario)):
         save_arrays(folder.model, model, private=False)
         return
-    for seat, site in enumerate(plan.sites):
-        own = own_arrays(folder.site(seat, site)).before(len(plan.steps), 0)
+    for client_index, site in enumerate(plan.sites):
+        own = own_arrays(folder.site(client_index, site)).before(len(plan.steps), 0)
         save_arrays(folder.own_model(site), model | own, private=False)

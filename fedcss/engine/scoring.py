@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from fedcss.core.memory import at_once
 from fedcss.core.payloads import Arrays
 from fedcss.data.view import View
-from fedcss.learning.memory import at_once
-from fedcss.method.pixels import label_maps_of
 from fedcss.method.protocol import Predictor
 from fedcss.metrics import calibration
 from fedcss.metrics.confusion import Confusion, confusion_matrix
+from fedcss.models.inputs import label_maps_of
 from fedcss.scenario.settings import Settings
 
 CHUNK = 512

@@ -15,11 +15,11 @@ import torch
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
+from fedcss.aggregators.fedavg import FedAvg
 from fedcss.core.payloads import WEIGHTS, Arrays, Payload, prefixed, under
 from fedcss.engine.gate import LAYOUT, MASKED
 from fedcss.engine.messages import Request
 from fedcss.engine.plan import strategy_of
-from fedcss.method.weights.aggregation import FedAvg
 from fedcss.privacy import addends
 from fedcss.scenario.settings import Settings
 from fedcss.scenario.timeline import Step
@@ -38,14 +38,14 @@ class SecureSum(Protocol):
 
     def total(
         self,
-        seats: Sequence[int],
+        client_indices: Sequence[int],
         order: str,
         exchange: Callable[[str, dict[int, bytes]], dict[int, bytes]],
     ) -> Vector:
         """At the server. `exchange` takes a stage's name and a message for each seat."""
 
     def answer(
-        self, seat: int, message: bytes, state: bytes, vector: Callable[[str], Vector]
+        self, client_index: int, message: bytes, state: bytes, vector: Callable[[str], Vector]
     ) -> tuple[bytes, bytes]:
         """At a site: the reply, and the next state. `vector` is given the server's `order`."""
 
@@ -95,7 +95,7 @@ def mask(protocol: SecureSum, request: Request, download: Arrays) -> Payload:
         terms = load_arrays(_scratch(request, "addends"), verify=False)
         return _PIECE.validate_json(order).to_digits(terms)
 
-    reply, state = protocol.answer(request.seat, _to_bytes(message), state, vector)
+    reply, state = protocol.answer(request.client_index, _to_bytes(message), state, vector)
     save_arrays(path, {"state": _from_bytes(state)})
     return Payload(MASKED.name, {stage: _from_bytes(reply)})
 
@@ -105,7 +105,7 @@ class Adder:
     """At the server: adds up what the sites have held back."""
 
     protocol: SecureSum
-    seats: Sequence[int]
+    client_indices: Sequence[int]
     exchange: Callable[[Mapping[int, Arrays]], Mapping[int, Arrays]]
 
     def contributors(self, layout: Iterable[str]) -> dict[str, int]:
@@ -124,14 +124,18 @@ class Adder:
 
     def _sum(self, shapes: addends.Shapes) -> Arrays:
         sums = []
-        for piece in addends.pieces(shapes, len(self.seats)):
+        for piece in addends.pieces(shapes, len(self.client_indices)):
             order = _PIECE.dump_json(piece).decode()
-            sums.append(piece.from_digits(self.protocol.total(self.seats, order, self._relay)))
+            sums.append(
+                piece.from_digits(self.protocol.total(self.client_indices, order, self._relay))
+            )
         return addends.joined(sums, shapes) if sums else {}
 
     def _relay(self, stage: str, messages: dict[int, bytes]) -> dict[int, bytes]:
-        replies = self.exchange({seat: {stage: _from_bytes(one)} for seat, one in messages.items()})
-        return {seat: _to_bytes(reply[stage]) for seat, reply in replies.items()}
+        replies = self.exchange(
+            {client_index: {stage: _from_bytes(one)} for client_index, one in messages.items()}
+        )
+        return {client_index: _to_bytes(reply[stage]) for client_index, reply in replies.items()}
 
 
 def _scratch(request: Request, name: str) -> Path:

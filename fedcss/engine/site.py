@@ -13,30 +13,30 @@ from fedcss.core.errors import InputError, RunError
 from fedcss.core.labels import class_key
 from fedcss.core.payloads import Arrays, Payload, by_class
 from fedcss.core.seeds import digest
-from fedcss.data.partition import Holdings
+from fedcss.data.partition import ClientData
 from fedcss.data.source import Source
 from fedcss.data.view import View, scoring_view, training_view
+from fedcss.device import within
 from fedcss.engine import secure
 from fedcss.engine.gate import CONFUSIONS, Gate
 from fedcss.engine.ledger import Ledger, secret_in
 from fedcss.engine.messages import Reply, Request
 from fedcss.engine.plan import privacy_terms, strategy_of
 from fedcss.engine.scoring import Scorer
-from fedcss.learning.device import within
-from fedcss.method.protocol import Strategy, Turn
+from fedcss.method.protocol import ClientContext, Strategy
 from fedcss.privacy.accounting import Terms
 from fedcss.privacy.noise import Mechanism
 from fedcss.scenario.settings import Settings
 from fedcss.scenario.timeline import Step
 from fedcss.store.arrays import DamagedFileError, arrays_digest, load_arrays, save_arrays
 from fedcss.store.cache import once
+from fedcss.store.client_state import ClientState
 from fedcss.store.files import explain
-from fedcss.store.keepsakes import Keepsakes
 
 
-def own_arrays(site_folder: Path) -> Keepsakes:
+def own_arrays(site_folder: Path) -> ClientState:
     """What a site has trained and not shared."""
-    return Keepsakes(site_folder / "own")
+    return ClientState(site_folder / "own")
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class SiteHost:
 
     settings: Settings
     steps: tuple[Step, ...]
-    holdings: Holdings
+    holdings: ClientData
     source: Source
     secure_sum: secure.SecureSum
     deployed: bool = False
@@ -87,7 +87,7 @@ class SiteHost:
         if request.action == "begin":
             save_arrays(_previous(request.folder, request.step), model)
         else:
-            self.strategy.site(self._turn(request)).remember(model)
+            self.strategy.client(self._context(request)).remember(model)
         return Reply()
 
     def _own_model(self, request: Request, download: Arrays) -> Arrays:
@@ -102,58 +102,66 @@ class SiteHost:
         return download | own_arrays(request.folder).before(request.step, request.round + trained)
 
     def _train(self, request: Request, model: Arrays) -> Reply:
-        turn = self._turn(request)
+        context = self._context(request)
         if self.strategy.distils and request.step:
             try:
-                turn = replace(turn, previous=load_arrays(_previous(request.folder, request.step)))
+                context = replace(
+                    context, previous=load_arrays(_previous(request.folder, request.step))
+                )
             except DamagedFileError:
                 return Reply(lacks_previous=True)
         if terms := privacy_terms(self.settings, self.steps):
-            return self._train_on_account(request, turn, terms)
-        return self._send(request, turn, *self._upload(request, turn, model))
+            return self._train_on_account(request, context, terms)
+        return self._send(request, context, *self._upload(request, context, model))
 
-    def _train_on_account(self, request: Request, turn: Turn, terms: Terms) -> Reply:
+    def _train_on_account(self, request: Request, context: ClientContext, terms: Terms) -> Reply:
         """Under differential privacy, noise repeats only where the whole upload does.
 
         The noise follows from the key, the data and the models that were sent. If anything else
         has changed the upload, such as the replay, the ledger shows it and new noise is drawn.
         """
-        models = [arrays_digest(one) for one in (_download(request), turn.previous or {})]
-        secret = turn.mechanism.secret if turn.mechanism else ""
-        if self.deployed and not turn.mechanism:
+        models = [arrays_digest(one) for one in (_download(request), context.previous or {})]
+        secret = context.mechanism.secret if context.mechanism else ""
+        if self.deployed and not context.mechanism:
             secret = secrets.token_hex()  # The site cannot know if the server's noise repeats.
-        releases = self.strategy.exposures(self.settings, turn.step)
+        releases = self.strategy.exposures(self.settings, context.step)
         ledger = Ledger(request.folder, terms, deployed=self.deployed)
         with ledger.opened():
             for attempt in itertools.count():
                 asked = digest(secret, request.step, request.round, models, attempt)
                 charge = ledger.charge(request.step, request.round, releases, asked)
                 if not ledger.affords(charge):
-                    return replace(self._send(request, turn, None, None), budget_spent=True)
-                if turn.mechanism:
-                    turn = replace(turn, mechanism=replace(turn.mechanism, request=asked, drawn=[]))
-                made, released = self._upload(request, turn, _download(request))
-                if turn.mechanism and not made:
-                    return self._send(request, turn, None, None)
+                    return replace(self._send(request, context, None, None), budget_spent=True)
+                if context.mechanism:
+                    context = replace(
+                        context, mechanism=replace(context.mechanism, request=asked, drawn=[])
+                    )
+                made, released = self._upload(request, context, _download(request))
+                if context.mechanism and not made:
+                    return self._send(request, context, None, None)
                 epsilon = ledger.spend(charge, arrays_digest(released.arrays if released else {}))
                 if epsilon is not None:
                     break
-        return replace(self._send(request, turn, made, released), epsilon=epsilon)
+        return replace(self._send(request, context, made, released), epsilon=epsilon)
 
     def _upload(
-        self, request: Request, turn: Turn, model: Arrays
+        self, request: Request, context: ClientContext, model: Arrays
     ) -> tuple[Payload | None, Payload | None]:
         """What the strategy would send, and what the gate lets through of it."""
-        made = self.strategy.site(turn).train(request.round, model)
+        made = self.strategy.client(context).train(request.round, model)
         if not (made := made and self._keep_what_stays(request, made)):
             return None, None
         if made.groups is None:
-            made = replace(made, groups=turn.view.group_counts())
+            made = replace(made, groups=context.view.group_counts())
         start = _download(request) if self.settings.privacy.dp else model
-        return made, self._release(request, made, start, turn.mechanism)
+        return made, self._release(request, made, start, context.mechanism)
 
     def _send(
-        self, request: Request, turn: Turn, made: Payload | None, released: Payload | None
+        self,
+        request: Request,
+        context: ClientContext,
+        made: Payload | None,
+        released: Payload | None,
     ) -> Reply:
         settings, withheld = self.settings, tuple[str, ...]()
         kinds = (kind.name for kind in self.strategy.sends(settings) if kind.per_class)
@@ -162,7 +170,7 @@ class SiteHost:
             withheld = tuple(name for name in made.groups or () if class_key(name) not in sent)
         if Gate(settings).hides(request):
             start = _download(request)
-            released = secure.hold_back(settings, request, turn.step, start, made, released)
+            released = secure.hold_back(settings, request, context.step, start, made, released)
         return replace(_reply(request, released), withheld=withheld)
 
     def _keep_what_stays(self, request: Request, made: Payload) -> Payload | None:
@@ -197,17 +205,17 @@ class SiteHost:
         step = self.steps[request.step]
         return Gate(self.settings).release(request, step, payload, model, mechanism)
 
-    def _turn(self, request: Request) -> Turn:
+    def _context(self, request: Request) -> ClientContext:
         folder, index = request.folder, request.step
         retained = request.action == "train" and self.strategy.rereads
         view = training_view(self.source, self.holdings, index, retained=retained)
-        return Turn(
+        return ClientContext(
             self.settings,
             request.site,
             self.steps[: index + 1],
             view,
             previous=None,
-            shelf=folder / "shelf",
+            storage=folder / "shelf",
             scratch=folder / "scratch" / str(index),
             mechanism=self._mechanism(folder, view),
             withheld=request.withheld,

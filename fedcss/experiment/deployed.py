@@ -13,7 +13,7 @@ from fedcss.engine.events import Event, Outcome
 from fedcss.engine.messages import Reply, Request, Transport
 from fedcss.engine.plan import Plan
 from fedcss.engine.site import SiteHost
-from fedcss.experiment.planning.estate import Estate
+from fedcss.experiment.planning.data_catalog import DataCatalog
 from fedcss.experiment.planning.plans import plan_runs
 from fedcss.experiment.running.folders import make_job
 from fedcss.experiment.running.wiring import execute
@@ -88,7 +88,7 @@ def _host(plan: Plan, name: str, root: str | None) -> SiteHost:
         whole: dict[str, object] = {"select": {}, "share": None} if root else {}
         sites = {name: sites[name].model_copy(update={"data": None, **whole})}
     sites = {site: one for site, one in sites.items() if not one.data}
-    holdings = Estate().allot(scenario, sites, plan.steps).holdings
+    holdings = DataCatalog().allot(scenario, sites, plan.steps).holdings
     return SiteHost(
         scenario, plan.steps, holdings[name], source_of(scenario), secagg, deployed=True
     )

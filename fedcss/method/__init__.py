@@ -1,1 +1,1 @@
-"""The protocols of a method: frozen options, a site half and a server half."""
+"""What the author of a method subclasses: the protocol, the base classes, and their clients."""

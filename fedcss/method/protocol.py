@@ -23,23 +23,27 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Turn:
-    """All that a site half can reach. One is made for each message, so nothing lingers."""
+class ClientContext:
+    """Everything that a client may see while it answers one request.
+
+    The engine makes a new one for each request, so a client can keep nothing in memory. What it
+    needs later, it writes to `storage`.
+    """
 
     settings: Settings
     site: str
     steps: tuple[Step, ...]
-    """Up to the present one."""
+    """The steps so far, of which the last is the present one."""
     view: View
     """The site's training images at this step."""
     previous: Arrays | None
     """The model of the step before, if the strategy `distils`."""
-    shelf: Path
-    """For what the strategy keeps. A message may be repeated, so name files by their step."""
+    storage: Path
+    """A folder that outlasts the step. A request may be repeated, so name files by their step."""
     scratch: Path
-    """For what can be computed again. It is emptied when the step ends."""
+    """A folder for what can be computed again. It is emptied when the step ends."""
     mechanism: "Mechanism | None" = None
-    """Set under differential privacy for images or groups."""
+    """The source of noise, under differential privacy for images or groups."""
     withheld: tuple[str, ...] = ()
     """The keys of the classes that a secure sum leaves out, because only one site has them."""
 
@@ -48,7 +52,7 @@ class Turn:
         return self.steps[-1]
 
     def teacher(self) -> Arrays:
-        """The model of the step before, for a strategy that cannot do without it."""
+        """Return the previous step's model, or raise an InputError that says why there is none."""
         if not self.previous:
             raise InputError(
                 f"strategy.name: {self.settings.strategy.name} asks for the previous model at step "
@@ -57,43 +61,56 @@ class Turn:
         return self.previous
 
     def seed(self, *purpose: object) -> int:
-        """Under differential privacy, not even the draws of other images may be predictable."""
+        """Derive a seed for one purpose, such as `seed(round_index, "batches")`.
+
+        It depends on the site and the step. Under differential privacy it also depends on a secret,
+        so that nobody can predict the site's draws.
+        """
         root = self.mechanism.secret if self.mechanism else self.settings.seed
         return derive_seed(root, self.site, self.step.index, *purpose)
 
     def scratch_file(self, name: str, module: str) -> Path:
-        """For arrays that a module can compute again. What other code has left is never read."""
+        """Name a file for arrays that `module` can compute again. Other code gets another name."""
         return self.scratch / f"{name}-{code_digest(module)}.safetensors"
 
     def kept(self, name: str) -> list[Path]:
-        """The files that earlier steps have shelved under a name such as `replay-{}.json`."""
-        paths = (self.shelf / name.format(step) for step in range(self.step.index))
+        """List the files in `storage` that earlier steps wrote, given a name like `a-{}.json`."""
+        paths = (self.storage / name.format(step) for step in range(self.step.index))
         return [path for path in paths if path.exists()]
 
 
-class SiteHalf(ABC):
-    """The part of a strategy that runs where the images are."""
+class Client(ABC):
+    """The part of a strategy that runs at a site, where the images are."""
 
     @abstractmethod
     def train(self, round_index: int, model: Arrays) -> Payload | None:
-        """One round's upload, if any. `model` holds what the strategy's `download` admits."""
+        """Work for one round, and return the upload, or None to send nothing.
+
+        `model` holds the arrays of the global model that the strategy `receives`.
+        """
 
     def remember(self, model: Arrays) -> None:  # noqa: B027
-        """Take a last look at the step's images with its final model, if the strategy `keeps`."""
+        """Keep something of the step's images before they are gone, given its final model.
+
+        This is called at the end of every step but the last, if the strategy `keeps`.
+        """
 
 
-class ServerHalf(ABC):
+class Server(ABC):
     """The part of a strategy that runs on the server. It is never handed data."""
 
     @abstractmethod
     def grow(self, model: Arrays, step: Step) -> Arrays:
-        """The model that a step starts from. Step 0 gets what the strategy `prepare`s."""
+        """Return the model that a step starts from, with room for the step's new classes.
+
+        At step 0, `model` is what the strategy's `prepare` has returned.
+        """
 
     @abstractmethod
     def aggregate(
         self, model: Arrays, uploads: Iterable[Payload], step: Step, round_index: int
     ) -> Arrays:
-        """The model after a round. The uploads come in site order, and there may be none."""
+        """Return the model after a round. The uploads come in site order; there may be none."""
 
 
 class Predictor(ABC):
@@ -101,11 +118,14 @@ class Predictor(ABC):
 
     @abstractmethod
     def scores(self, view: View) -> Iterator["Tensor"]:
-        """A few images at a time: (images, classes), and for segmentation (size, size) of each."""
+        """Yield the scores of the view's images, in order and a few images at a time.
+
+        They are shaped (images, classes), or (images, classes, size, size) in segmentation.
+        """
 
     @abstractmethod
     def module(self) -> "nn.Module":
-        """The same as one network, on (images, 3, size, size) with values from 0 to 255."""
+        """Return the same model as one network, on (images, 3, size, size) from 0 to 255."""
 
 
 def is_shipped(cls: type) -> bool:
@@ -114,19 +134,23 @@ def is_shipped(cls: type) -> bool:
 
 
 class Strategy(Named):
-    """A method together with its scenario keys."""
+    """A method of federated continual learning. Its fields are its keys under `strategy`.
+
+    A strategy makes three things: a `client` for each request to a site, one `server`, and a
+    `predictor` for scoring. It also declares what its sites send, so that the gate can check every
+    message. Most methods need only a loss or a summary, and derive from one of the base classes in
+    docs/plugins.md instead.
+    """
 
     task: ClassVar[Task]
     uploads: ClassVar[tuple[Kind, ...]]
-    """All that a site may send. The gate refuses anything else."""
-    download: ClassVar[Kind | None] = None
-    """What sites are sent of the global model, if they need any of it."""
+    """The kinds of message that a site may send. The gate refuses any other."""
     distils: ClassVar[bool] = False
-    """Sites are sent the previous step's model when a step begins."""
+    """Set this to have sites sent the previous step's model, as a teacher, when a step begins."""
     pooled: ClassVar[bool] = False
-    """All the data goes to one site, in one step."""
+    """Set this to move all the images to one site, in one step, as a ceiling to compare with."""
     rereads: ClassVar[bool] = True
-    """Sites are shown the arrivals that the scenario retains, as well as the new ones."""
+    """Whether sites are shown the arrivals that the scenario retains, besides the new ones."""
 
     @classmethod
     def authors(cls, hook: str) -> list[type]:
@@ -139,68 +163,74 @@ class Strategy(Named):
         return any(not is_shipped(one) for hook in hooks for one in cls.authors(hook))
 
     def sends(self, settings: Settings) -> tuple[Kind, ...]:
-        """`uploads`, for a strategy whose messages depend on the settings."""
+        """Return `uploads`. Override this if the kinds of message depend on the settings."""
         return self.uploads
 
     def receives(self, settings: Settings) -> Kind | None:
-        """`download`, likewise."""
-        return self.download
+        """Declare what sites are sent of the global model. By default they are sent nothing."""
+        return None
 
     @property
     def keeps(self) -> bool:
-        """Sites are sent the final model of every step but the last, to `remember` with."""
+        """Whether clients are asked to `remember` at the end of every step but the last."""
         return False
 
     def personal(self, settings: Settings) -> bool:
-        """Each site has a model of its own."""
+        """Say whether each site has a model of its own, and is scored with that."""
         return False
 
     def stays(self, settings: Settings, trained: Arrays) -> Arrays:
-        """What a site keeps for its own model, instead of sending it."""
+        """Pick the trained arrays that a site keeps for its own model, instead of sending them."""
         return {}
 
     def moving(self, settings: Settings, model: Arrays, step: Step) -> Arrays:
-        """The arrays of the model that an upload of weights may change."""
+        """Pick the arrays of the model that an upload of weights may change at this step."""
         return {}
 
     def rounds(self, settings: Settings, step: Step) -> int:
+        """Return the number of rounds in a step."""
         return 1
 
     def exposures(self, settings: Settings, step: Step) -> int:
-        """Under differential privacy: the noisy sums behind one upload."""
+        """Count the noisy sums behind one upload, for the accountant of differential privacy."""
         return 1
 
     def uses_units_once(self) -> bool:
-        """Under differential privacy, no image or group is behind two uploads."""
+        """Say whether, under differential privacy, each image or group is in one upload alone."""
         return False
 
     def conflicts(self, settings: Settings, steps: Sequence[Step]) -> Iterator[Problem]:
-        """What cannot work together, found without torch."""
+        """Yield the key and the cause of each setting that cannot work. Do not import torch."""
         return iter(())
 
     def remarks(self, settings: Settings) -> Iterator[str]:
-        """What a user should know before it runs."""
+        """Yield the sentences that `check` and `run` show the user before anything trains."""
         return iter(())
 
     def check(self, settings: Settings) -> None:
         """Raise an InputError if the settings cannot work. It may import torch."""
-        from fedcss.learning.backbones import check_backbone
+        from fedcss.models.backbones import check_backbone
 
         check_backbone(settings.model)
 
     def prepare(self, settings: Settings, public: View) -> Arrays:
-        """What the model holds before step 0, from public images alone."""
+        """Return the arrays that the model holds before step 0, from public images alone."""
         return {}
 
     def first_step(self) -> object | None:
-        """All about the strategy that decides the model of step 0, so that runs can share it."""
+        """Return all about the strategy that decides the model of step 0, as plain values.
+
+        Runs that agree in this and in their settings train step 0 once. None shares nothing.
+        """
         return None
 
     @abstractmethod
-    def server(self, settings: Settings) -> ServerHalf: ...
+    def server(self, settings: Settings) -> Server:
+        """Make the server, which lives for the whole run."""
 
     @abstractmethod
-    def site(self, turn: Turn) -> SiteHalf: ...
+    def client(self, context: ClientContext) -> Client:
+        """Make the client that answers one request at one site."""
 
     @abstractmethod
     def predictor(self, settings: Settings, model: Arrays, classes: tuple[str, ...]) -> Predictor:

@@ -78,7 +78,7 @@ def rate_cells(test: Finding) -> list[Cell]:
 
 def tests_table(found: Finding) -> Table:
     rows = [
-        [name, *rate_cells(test), _estimate(test["shuffled_auc"], 1, "{:.2f}", "", brief=True)]
+        [name, *rate_cells(test), _estimate(test["shuffled_auc"], 1, "{:.2f}", "", config=True)]
         for name, test in found["tests"].items()
     ]
     if ceiling := found["ceiling"]:
@@ -155,9 +155,9 @@ def _roc_plot(name: str, curves: Finding) -> Plot:
 
 
 def _estimate(
-    found: Finding | None, scale: int, form: str, unit: str, *, brief: bool = False
+    found: Finding | None, scale: int, form: str, unit: str, *, config: bool = False
 ) -> str:
     if not found:
         return "–"
     value, low, high = (form.format(scale * found[key]) for key in ("value", "low", "high"))
-    return f"{value}{unit}" if brief else f"{value}{unit} ({low}–{high})"
+    return f"{value}{unit}" if config else f"{value}{unit} ({low}–{high})"

@@ -87,7 +87,9 @@ class GridTransport:
         self.on_push()
 
     def exchange(self, requests: Sequence[Request]) -> list[Reply]:
-        contents = [(self.nodes[request.seat], self._encode(request)) for request in requests]
+        contents = [
+            (self.nodes[request.client_index], self._encode(request)) for request in requests
+        ]
         return self._send(contents, "train", lambda at, reply: self._decode(requests[at], reply))
 
     def _encode(self, request: Request) -> RecordDict:

@@ -26,7 +26,7 @@ MASKING_MODULES = (
 )
 
 
-def total(seats: Sequence[int], order: str, exchange: Exchange) -> Vector:
+def total(client_indices: Sequence[int], order: str, exchange: Exchange) -> Vector:
     """The range is set so that Flower's random rounding leaves whole numbers as they are."""
     from flwr.app import ArrayRecord, ConfigRecord, Context, RecordDict
     from flwr.common import FitIns, parameters_to_ndarrays
@@ -35,10 +35,12 @@ def total(seats: Sequence[int], order: str, exchange: Exchange) -> Vector:
     from flwr.server.workflow.constant import MAIN_CONFIGS_RECORD, MAIN_PARAMS_RECORD, Key
 
     _prepare_flower()
-    means, bits = [], digit_bits(len(seats))
+    means, bits = [], digit_bits(len(client_indices))
 
     def configure_fit(_round: int, parameters: Any, _clients: Any) -> list[Any]:
-        nodes = (SimpleNamespace(node_id=FIRST_NODE + seat) for seat in seats)
+        nodes = (
+            SimpleNamespace(node_id=FIRST_NODE + client_index) for client_index in client_indices
+        )
         return [(node, FitIns(parameters, {"order": order})) for node in nodes]
 
     def aggregate_fit(_round: int, results: Any, _failures: Any) -> tuple[None, dict[str, Any]]:
@@ -48,9 +50,13 @@ def total(seats: Sequence[int], order: str, exchange: Exchange) -> Vector:
     def send_and_receive(messages: Iterable[Any], timeout: float | None) -> list[Any]:
         asked = {message.metadata.dst_node_id - FIRST_NODE: message for message in messages}
         stage = _stage(next(iter(asked.values())).content)
-        replies = exchange(stage, {seat: _encode(asked[seat].content) for seat in sorted(asked)})
+        replies = exchange(
+            stage,
+            {client_index: _encode(asked[client_index].content) for client_index in sorted(asked)},
+        )
         return [
-            type(asked[seat])(_decode(one), reply_to=asked[seat]) for seat, one in replies.items()
+            type(asked[client_index])(_decode(one), reply_to=asked[client_index])
+            for client_index, one in replies.items()
         ]
 
     state = RecordDict(
@@ -61,7 +67,7 @@ def total(seats: Sequence[int], order: str, exchange: Exchange) -> Vector:
     )
     strategy = SimpleNamespace(configure_fit=configure_fit, aggregate_fit=aggregate_fit)
     workflow = SecAggPlusWorkflow(
-        MOST_SHARES if len(seats) > MOST_SHARES else 1.0,
+        MOST_SHARES if len(client_indices) > MOST_SHARES else 1.0,
         0.7,
         max_weight=1,
         clipping_range=2.0 ** (bits - 1),
@@ -71,11 +77,11 @@ def total(seats: Sequence[int], order: str, exchange: Exchange) -> Vector:
     workflow(cast(Any, SimpleNamespace(send_and_receive=send_and_receive)), context)
     if not means:
         raise RunError("secure aggregation halted before the sum was unmasked")
-    return np.rint(means[0] * len(seats))
+    return np.rint(means[0] * len(client_indices))
 
 
 def answer(
-    seat: int, message: bytes, state: bytes, vector: Callable[[str], Vector]
+    client_index: int, message: bytes, state: bytes, vector: Callable[[str], Vector]
 ) -> tuple[bytes, bytes]:
     from flwr.app import Context, Message
     from flwr.client.mod import secaggplus_mod
@@ -88,8 +94,10 @@ def answer(
         return Message(fitres_to_recorddict(result, keep_input=False), reply_to=request)
 
     _prepare_flower()
-    context = Context(0, FIRST_NODE + seat, {}, _decode(state), {})
-    reply = secaggplus_mod(Message(_decode(message), FIRST_NODE + seat, "train"), context, fit)
+    context = Context(0, FIRST_NODE + client_index, {}, _decode(state), {})
+    reply = secaggplus_mod(
+        Message(_decode(message), FIRST_NODE + client_index, "train"), context, fit
+    )
     return _encode(reply.content), _encode(context.state)
 
 

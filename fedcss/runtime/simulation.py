@@ -83,7 +83,7 @@ def check_gpus(resources: Resources) -> list[str]:
     """
 
     def look() -> str | None:
-        from fedcss.learning.device import unused_gpu
+        from fedcss.device import unused_gpu
 
         return unused_gpu(resources)
 

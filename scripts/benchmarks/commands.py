@@ -14,7 +14,7 @@ from PIL import Image
 
 from benchmarks.timing import Row, seconds
 from benchmarks.ways import command_line, through_command_line
-from fedcss.method.replay.memory import read_record
+from fedcss.replay.buffer import read_record
 
 AUTHORS_SECONDS = 2689
 """For one image, measured separately on an H100 with their code at commit df38a421."""

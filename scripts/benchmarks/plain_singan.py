@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fedcss.core.seeds import derive_seed
-from fedcss.learning.device import seeded
-from fedcss.learning.singan.bank import resize
-from fedcss.learning.singan.networks import initial_weights
-from fedcss.learning.singan.schedule import GanSchedule
+from fedcss.device import seeded
+from fedcss.replay.singan.bank import resize
+from fedcss.replay.singan.networks import initial_weights
+from fedcss.replay.singan.schedule import GanSchedule
 
 
 def plain_network(weights: dict[str, Tensor]) -> nn.Sequential:

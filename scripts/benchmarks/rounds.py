@@ -16,14 +16,14 @@ import torch
 
 from benchmarks.timing import Row, seconds
 from fedcss.core.payloads import WEIGHTS, Arrays, Payload
-from fedcss.data.partition import Holdings
+from fedcss.data.partition import ClientData
+from fedcss.device import within
 from fedcss.engine.loop import Federation
 from fedcss.engine.messages import Transport
 from fedcss.engine.plan import Plan
 from fedcss.engine.site import SiteHost
 from fedcss.experiment.planning.plans import plan_runs
-from fedcss.learning.device import within
-from fedcss.method.protocol import ServerHalf, SiteHalf, Turn
+from fedcss.method.protocol import Client, ClientContext, Server
 from fedcss.method.weights.server import WeightsServer
 from fedcss.runtime import secagg
 from fedcss.runtime.isolation import isolated
@@ -51,28 +51,25 @@ def _weights(megabytes: int) -> Arrays:
     return {f"layer{at}": torch.randn(megabytes * 10**6 // 4 // TENSORS) for at in range(TENSORS)}
 
 
-class EchoSite(SiteHalf):
+class EchoClient(Client):
     def train(self, round_index: int, model: Arrays) -> Payload:
         return Payload(WEIGHTS.name, model | {"count": torch.tensor(1)})
-
-
-class EchoServer(WeightsServer):
-    megabytes: int
-
-    def grow(self, model: Arrays, step: Step) -> Arrays:
-        return _weights(self.megabytes)
 
 
 class Echo(Finetune):
     megabytes: int
 
-    def server(self, settings: Settings) -> ServerHalf:
-        server = EchoServer(self, settings)
-        server.megabytes = self.megabytes
-        return server
+    def server(self, settings: Settings) -> Server:
+        weights = _weights(self.megabytes)
 
-    def site(self, turn: Turn) -> SiteHalf:
-        return EchoSite()
+        class EchoServer(WeightsServer):
+            def grow(self, model: Arrays, step: Step) -> Arrays:
+                return weights
+
+        return EchoServer(settings, partial(self.build, settings, (), load=True), self.begin)
+
+    def client(self, context: ClientContext) -> Client:
+        return EchoClient()
 
 
 def _ours(megabytes: int, scratch: Path, send: Send) -> None:
@@ -86,7 +83,9 @@ def _ours(megabytes: int, scratch: Path, send: Send) -> None:
     }
     (demo,) = plan_runs(["demo-endoscopy"], overrides)
     scenario = demo.scenario.model_copy(update={"strategy": Echo(name="echo", megabytes=megabytes)})
-    host = SiteHost(scenario, demo.steps, Holdings("site", {"train": ()}, ()), demo.source, secagg)
+    host = SiteHost(
+        scenario, demo.steps, ClientData("site", {"train": ()}, ()), demo.source, secagg
+    )
 
     def main(transport: Transport, workers: int) -> None:
         plan = Plan(scenario, demo.sites, demo.steps, {})

@@ -16,9 +16,9 @@ from torch import Tensor
 
 from benchmarks.plain_singan import PlainSinGAN
 from benchmarks.timing import Row, finished
-from fedcss.learning.device import device, precision, seeded
-from fedcss.learning.singan.bank import Bank, LevelTraining, resize
-from fedcss.learning.singan.schedule import PRESETS, GanSchedule, Preset
+from fedcss.device import device, precision, seeded
+from fedcss.replay.singan.bank import Bank, LevelTraining, resize
+from fedcss.replay.singan.schedule import PRESETS, GanSchedule, Preset
 
 TIMED_ITERATIONS = 5
 

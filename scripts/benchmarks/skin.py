@@ -15,10 +15,10 @@ from fedcss.data.ham10000 import HAM10000
 from fedcss.data.source import Item
 from fedcss.data.synthetic import Synthetic
 from fedcss.data.view import Example, View
-from fedcss.learning.device import seeded
-from fedcss.learning.mixtures import fit_mixtures, fit_releasable_mixtures, log_likelihood
-from fedcss.method.statistics.features import features_of
+from fedcss.device import seeded
+from fedcss.models.features import features_of
 from fedcss.scenario.settings import Model, Settings
+from fedcss.stats.mixtures import fit_mixtures, fit_releasable_mixtures, log_likelihood
 
 CLASS_SIZES = (5364, 890, 879, 411, 262, 114, 92)
 FEATURES, EVERY, FLOOR = 2048, 32, 1e-6

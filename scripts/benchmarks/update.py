@@ -12,10 +12,10 @@ from torchvision.models.segmentation.deeplabv3 import DeepLabHead, DeepLabV3
 
 import fedcss
 from benchmarks.timing import Row, finished
+from fedcss.device import device
 from fedcss.engine.plan import strategy_of
-from fedcss.learning.device import device
-from fedcss.method.pixels import images_of, label_maps_of
-from fedcss.method.protocol import Turn
+from fedcss.method.protocol import ClientContext
+from fedcss.models.inputs import images_of, label_maps_of
 
 
 def measure(
@@ -34,8 +34,8 @@ def measure(
     method, view = strategy_of(settings), plan.arriving(site, step)
     model = method.server(settings).grow({}, step)
     images, labels = images_of(view), label_maps_of(view, step.classes)
-    half = method.site(Turn(settings, site, plan.steps, view, None, scratch, scratch))
-    ours = finished(lambda: half.train(0, model))
+    client = method.client(ClientContext(settings, site, plan.steps, view, None, scratch, scratch))
+    ours = finished(lambda: client.train(0, model))
     plain = finished(lambda: _plain_round(name, images, labels, len(step.classes), updates))
     work = f"DeepLabV3-{name} update, batch 16, {size} px, {device()}"
     yield Row(work, 1000 * plain / updates, 1000 * ours / updates, "ms")

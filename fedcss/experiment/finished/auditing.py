@@ -15,11 +15,11 @@ from fedcss.audit.matching import Unit
 from fedcss.audit.perceptual import load_measures
 from fedcss.audit.releases import OBSERVERS, Observer
 from fedcss.core.errors import InputError, RunError
+from fedcss.device import within
 from fedcss.engine.events import Notify
 from fedcss.engine.plan import Plan, strategy_of
 from fedcss.experiment.finished.stored import StoredRun
 from fedcss.experiment.running.batch import Backend, run_batch
-from fedcss.learning.device import within
 from fedcss.method.classification.base import FeatureClassifier
 from fedcss.scenario.settings import Evaluation
 from fedcss.store.files import private_folder, write_json

@@ -140,7 +140,7 @@ def _write_scenario(run: StoredRun, bundle: RunFolder, suppression: Suppression)
 
 def _write_extractor(scenario: Scenario, path: Path) -> None:
     """A model of statistics needs it. A user's checkpoint may hold more than weights, and paths."""
-    from fedcss.learning.backbones import create_backbone, weights_file
+    from fedcss.models.backbones import create_backbone, weights_file
     from fedcss.store.arrays import save_arrays
 
     if scenario.model.file:

@@ -12,11 +12,11 @@ from fedcss.core.errors import InputError, RunError
 from fedcss.data.source import source_of
 from fedcss.data.synthetic import Synthetic
 from fedcss.data.view import Example, View
+from fedcss.device import single_precision, within
 from fedcss.experiment.finished.predicting import probabilities
 from fedcss.experiment.finished.stored import StoredRun
 from fedcss.experiment.finished.unlearnt import withheld_classes
-from fedcss.learning.device import single_precision, within
-from fedcss.learning.network import Applied
+from fedcss.models.network import Applied
 from fedcss.scenario.settings import Resources
 
 TOLERANCE = 5e-3

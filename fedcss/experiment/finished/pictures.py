@@ -32,7 +32,7 @@ def palette(classes: int) -> Bytes:
 def write_overlays(plan: Plan, out: Path) -> list[Path]:
     """For each site a sheet of training images of every class, with their labels as read."""
     classes, paths = plan.steps[-1].classes, []
-    for seat, (site, held) in enumerate(plan.holdings.items()):
+    for client_index, (site, held) in enumerate(plan.holdings.items()):
         everything = View(
             site, plan.source, tuple(Example(i, classes) for i in held.items["train"]), classes
         )
@@ -40,7 +40,9 @@ def write_overlays(plan: Plan, out: Path) -> list[Path]:
             continue
         maps = view.label_maps(classes) if plan.scenario.task == "segmentation" else None
         captions = [f"{', '.join(one.classes)}: {Path(one.item.id).name}" for one in view.examples]
-        paths.append(out / file_name(plan.scenario.name) / f"{seat}-{file_name(site)[:60]}.png")
+        paths.append(
+            out / file_name(plan.scenario.name) / f"{client_index}-{file_name(site)[:60]}.png"
+        )
         _write_sheet(paths[-1], view.images(), maps, captions, classes)
     return paths
 
@@ -50,13 +52,13 @@ def write_run_pictures(run: "StoredRun") -> Path:
     import torch
 
     from fedcss.engine.scoring import top_classes
-    from fedcss.method.replay.memory import SAMPLES
+    from fedcss.replay.buffer import SAMPLES
     from fedcss.store.arrays import load_arrays
 
     plan, out = run.plan(), run.folder.private / "pictures"
     classes = plan.steps[-1].classes
-    for seat, (site, held) in enumerate(plan.holdings.items()):
-        folder = run.folder.site(seat, site)
+    for client_index, (site, held) in enumerate(plan.holdings.items()):
+        folder = run.folder.site(client_index, site)
         view = _some_of_each_class(scoring_view(plan.source, held, "test", classes))
         if view and not plan.source.embedded:
             guesses = torch.cat([top_classes(s) for s in run.predictor(site).scores(view)]).numpy()

@@ -10,10 +10,12 @@ from PIL import Image
 from torch import Tensor
 
 from fedcss.core.errors import RunError
+from fedcss.core.memory import at_once
 from fedcss.core.seeds import digest
 from fedcss.data.images import Range
 from fedcss.data.source import Item, Source, readable_digest
 from fedcss.data.view import View
+from fedcss.device import single_precision
 from fedcss.engine.events import Note, Notify
 from fedcss.engine.scoring import top_classes
 from fedcss.experiment.finished.new_inputs import absolute, input_views
@@ -21,8 +23,6 @@ from fedcss.experiment.finished.pictures import palette
 from fedcss.experiment.finished.prediction_folder import LEGEND, TABLE, PredictionFolder, Row
 from fedcss.experiment.finished.stored import StoredRun
 from fedcss.experiment.finished.unlearnt import remarks_on_unlearnt
-from fedcss.learning.device import single_precision
-from fedcss.learning.memory import at_once
 from fedcss.store.files import atomic, write_csv
 
 CHUNK = 64

@@ -11,7 +11,7 @@ from fedcss.experiment.planning.plans import Planner
 from fedcss.experiment.planning.plugin_code import PluginCode
 from fedcss.experiment.planning.plugins import code_of, from_code
 from fedcss.experiment.running.folders import stored_scenario, with_the_same_data
-from fedcss.experiment.running.format_one import from_briefs
+from fedcss.experiment.running.format_one import from_client_configs
 from fedcss.experiment.running.trust import is_trusted
 from fedcss.method.protocol import Predictor
 from fedcss.scenario.options import Options, unknown
@@ -76,7 +76,7 @@ class StoredRun:
         try:
             today = Planner("cluster").plan_of(scenario, str(self.folder.scenario))
         except InputError:
-            if self.summary["format"] == 1 and (plan := from_briefs(scenario, self.folder)):
+            if self.summary["format"] == 1 and (plan := from_client_configs(scenario, self.folder)):
                 return plan
             raise
         if not (plan := with_the_same_data(today, self.folder)):

@@ -73,8 +73,8 @@ class Suppression:
     @cached_property
     def holdings(self) -> list[dict[str, Any]]:
         """The sites' own lists of their images. A real server has none, and nor has a bundle."""
-        briefs = sorted((self.result.path / "private").glob("sites/*/brief.json"))
-        found = [json.loads(path.read_bytes())["holdings"] for path in briefs]
+        configs = sorted((self.result.path / "private").glob("sites/*/brief.json"))
+        found = [json.loads(path.read_bytes())["holdings"] for path in configs]
         scored = {row["site"] for row in self.result.rows("confusion")}
         return found if scored <= {held["site"] for held in found} else []
 

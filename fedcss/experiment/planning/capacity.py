@@ -20,7 +20,7 @@ def resource_problems(resources: Resources) -> Iterator[Problem]:
         if (wanted := getattr(resources, key)) and wanted > count():
             yield ("resources", key), f"asks for {wanted:g}, but this machine has {count()}"
     if resources.gpus_per_site:
-        from fedcss.learning.device import unused_gpu
+        from fedcss.device import unused_gpu
 
         if cause := unused_gpu(resources):
             yield ("resources", "gpus_per_site"), cause
@@ -51,7 +51,7 @@ def _shortage(resources: Resources, floats: int, activations: int) -> str | None
     """Activations take half the room where the hardware computes in half precision."""
     needed, room, place = FLOAT_BYTES * (floats + activations), memory_bytes(), "this machine"
     if needed > min(room, FITS_ANY_GPU):  # Otherwise `check` has no need to import torch.
-        from fedcss.learning import device
+        from fedcss import device
 
         with device.within(resources):
             needed = FLOAT_BYTES * floats + device.precision().itemsize * activations

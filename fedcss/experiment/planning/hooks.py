@@ -71,8 +71,8 @@ def _switched_off(strategy: Strategy) -> Iterator[str]:
 
 def _unused(strategy: Strategy) -> list[str]:
     """The names that a user's classes define, and that neither they nor fedcss ever read."""
-    if strategy.overrides("site"):
-        return []  # Its own site half may call anything.
+    if strategy.overrides("client"):
+        return []  # Its own client may call anything.
     own = [one for one in type(strategy).__mro__ if issubclass(one, Strategy)]
     own = [one for one in own if not is_shipped(one)]
     read = {name for one in own for name in _attributes_read(one.__module__)}

@@ -9,6 +9,14 @@ from pathlib import Path
 from typing import get_args
 
 import fedcss.strategies
+from fedcss.aggregators.class_aware import ClassAware
+from fedcss.aggregators.fedadam import FedAdam
+from fedcss.aggregators.fedavg import FedAvg
+from fedcss.aggregators.fedavgm import FedAvgM
+from fedcss.aggregators.fedbn import FedBN
+from fedcss.aggregators.fedprox import FedProx
+from fedcss.aggregators.median import Median
+from fedcss.aggregators.trimmed_mean import TrimmedMean
 from fedcss.core.errors import InputError
 from fedcss.core.labels import Task
 from fedcss.data.edd2020 import EDD2020
@@ -22,8 +30,10 @@ from fedcss.data.source import Source
 from fedcss.data.synthetic import Synthetic
 from fedcss.experiment.planning import plugins
 from fedcss.method.protocol import Strategy
-from fedcss.method.replay.options import GPNN, Exemplars, SinDiffusion, SinGAN
-from fedcss.method.weights import aggregation
+from fedcss.replay.exemplars import Exemplars
+from fedcss.replay.gpnn import GPNN
+from fedcss.replay.sindiffusion import SinDiffusion
+from fedcss.replay.singan import SinGAN
 from fedcss.scenario.document import read_document
 from fedcss.scenario.options import Context, Options
 
@@ -39,14 +49,14 @@ DATA_FORMATS: dict[str, type[Source]] = {
     "synthetic": Synthetic,
 }
 AGGREGATORS: dict[str, type[Options]] = {
-    "class_aware": aggregation.ClassAware,
-    "fedavg": aggregation.FedAvg,
-    "fedprox": aggregation.FedProx,
-    "fedavgm": aggregation.FedAvgM,
-    "fedadam": aggregation.FedAdam,
-    "fedbn": aggregation.FedBN,
-    "median": aggregation.Median,
-    "trimmed_mean": aggregation.TrimmedMean,
+    "class_aware": ClassAware,
+    "fedavg": FedAvg,
+    "fedprox": FedProx,
+    "fedavgm": FedAvgM,
+    "fedadam": FedAdam,
+    "fedbn": FedBN,
+    "median": Median,
+    "trimmed_mean": TrimmedMean,
 }
 GENERATORS: dict[str, type[Options]] = {
     "singan": SinGAN,

@@ -9,13 +9,13 @@ from pydantic import ValidationError
 
 from fedcss.core.errors import InputError
 from fedcss.core.labels import BACKGROUND
-from fedcss.data.partition import Holdings, pool
+from fedcss.data.partition import ClientData, pool
 from fedcss.data.source import source_of
 from fedcss.engine.forecast import secure_sum_remarks
 from fedcss.engine.plan import Plan, strategy_of
 from fedcss.experiment.planning.conflicts import Where, cautions, conflicts
+from fedcss.experiment.planning.data_catalog import DataCatalog
 from fedcss.experiment.planning.drafts import Draft, drafts, extended_document, scenario_files
-from fedcss.experiment.planning.estate import Estate
 from fedcss.experiment.planning.validation import validate
 from fedcss.scenario.options import Location, Problem, problems_of
 from fedcss.scenario.population import list_sites
@@ -76,7 +76,7 @@ def _drafts(
 @dataclass
 class Planner:
     where: Where
-    estate: Estate = field(default_factory=Estate)
+    catalog: DataCatalog = field(default_factory=DataCatalog)
 
     def plan(self, draft: Draft) -> Plan:
         scenario, problems = validate(draft)
@@ -99,7 +99,7 @@ class Planner:
     def _plan(self, scenario: Scenario, problems: list[Problem]) -> Plan | None:
         deployed, unread = self.where == "deployed", list[Problem]()
         try:
-            known = self.estate.class_names(scenario, read=not deployed)
+            known = self.catalog.class_names(scenario, read=not deployed)
         except ValidationError as error:
             known, unread = source_of(scenario).class_names(scenario.task), problems_of(error)
         sites = _sites(scenario, known)
@@ -112,7 +112,7 @@ class Planner:
         if deployed or unread:
             return None if problems else plan
         try:
-            allotted = self.estate.allot(scenario, sites, build_steps(sites, scenario.task))
+            allotted = self.catalog.allot(scenario, sites, build_steps(sites, scenario.task))
         except ValidationError as error:
             problems += problems_of(error)
         if problems:
@@ -140,7 +140,7 @@ def _sites(scenario: Scenario, known: Sequence[str]) -> Mapping[str, Site]:
 
 
 def make_plan(
-    scenario: Scenario, sites: Mapping[str, Site], holdings: Mapping[str, Holdings]
+    scenario: Scenario, sites: Mapping[str, Site], holdings: Mapping[str, ClientData]
 ) -> Plan:
     if strategy_of(scenario).pooled:
         classes = tuple(c for c in build_steps(sites, scenario.task)[-1].classes if c != BACKGROUND)
@@ -159,7 +159,7 @@ def _describe(origin: str, where: Location, cause: str) -> str:
 
 def _emptiness(plan: Plan) -> Iterator[Problem]:
     """A site may have no image, but a run in which nothing can be learnt or scored is a mistake."""
-    held: Sequence[Holdings] = list(plan.holdings.values())
+    held: Sequence[ClientData] = list(plan.holdings.values())
     if not any(delivery.items for one in held for delivery in one.deliveries):
         yield ("sites",), "no training image arrives at any site"
     elif not any(one.items["test"] for one in held):

@@ -18,15 +18,15 @@ def try_networks(plan: Plan) -> int:
             strategy.check(scenario)
         return 0
 
-    from fedcss.learning.backbones import check_backbone
-    from fedcss.learning.trial import try_extractor, try_weights
     from fedcss.method.weights.trial import try_additions, try_training
+    from fedcss.models.backbones import check_backbone
+    from fedcss.models.trial import try_extractor, try_weights
 
     check_backbone(model)
     kept_values = 0
     if isinstance(strategy, WeightsMethod):
         kept_values = try_training(strategy, scenario, plan.steps)
-        if strategy.overrides("build", "equip"):
+        if strategy.overrides("build", "before_round"):
             try_additions(strategy, scenario, plan.steps)
     elif isinstance(strategy, FrozenMethod):
         try_extractor(model, size, patches=scenario.task == "segmentation")
@@ -42,5 +42,5 @@ def _known_to_work(settings: Settings) -> bool:
         model.backbone == DEMO_BACKBONE
         and settings.data.image_size <= LARGEST_DEMO
         and not (model.pretrained or settings.privacy.dp)
-        and not strategy_of(settings).overrides("build", "equip")
+        and not strategy_of(settings).overrides("build", "before_round")
     )

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from fedcss.core.seeds import digest, file_digest
-from fedcss.data.partition import Holdings
+from fedcss.data.partition import ClientData
 from fedcss.data.source import Item, readable_digest
 from fedcss.engine.plan import Plan
-from fedcss.experiment.running.briefs import read_briefs
+from fedcss.experiment.running.client_config import read_client_configs
 from fedcss.experiment.running.identity import deciding_columns, labels_of
 from fedcss.scenario.schema import Arrival, Population, Scenario, Site
 from fedcss.store.run_folder import RunFolder
@@ -23,7 +23,7 @@ OTHER_SPLIT = (
 
 def as_it_ran(today: Plan, folder: RunFolder) -> Plan | None:
     """Give today's plan the folder's own split. Return None if the data have changed since."""
-    stored = {brief.holdings.site: brief.holdings for brief in read_briefs(folder)}
+    stored = {config.holdings.site: config.holdings for config in read_client_configs(folder)}
     if list(stored) != list(today.holdings):  # The run stopped before it had told its sites.
         return today if _matches(today, folder) else None
     if not (twins := _twins(today, stored)):
@@ -50,18 +50,18 @@ def is_split_alike(one: Plan, other: Plan) -> bool:
     return layout(one) == layout(other)
 
 
-def from_briefs(scenario: Scenario, folder: RunFolder) -> Plan | None:
+def from_client_configs(scenario: Scenario, folder: RunFolder) -> Plan | None:
     """Rebuild a plan from the folder alone, for a scenario that today's checks would refuse."""
-    if not (briefs := read_briefs(folder)):
+    if not (configs := read_client_configs(folder)):
         return None
-    holdings = {brief.holdings.site: brief.holdings for brief in briefs}
+    holdings = {config.holdings.site: config.holdings for config in configs}
     listed = {} if isinstance(scenario.sites, Population) else scenario.sites
     sites = {name: listed.get(name) or _site_of(held) for name, held in holdings.items()}
-    plan = Plan(scenario, sites, briefs[0].steps, holdings, catalogue=tuple(_items(holdings)))
+    plan = Plan(scenario, sites, configs[0].steps, holdings, catalogue=tuple(_items(holdings)))
     return plan if _matches(plan, folder) else None
 
 
-def _items(holdings: Mapping[str, Holdings]) -> list[Item]:
+def _items(holdings: Mapping[str, ClientData]) -> list[Item]:
     return [item for held in holdings.values() for items in held.items.values() for item in items]
 
 
@@ -70,11 +70,11 @@ def _key(item: Item) -> object:
     return item.origin, item.files[:1] or item.id
 
 
-def _site_of(held: Holdings) -> Site:
+def _site_of(held: ClientData) -> Site:
     return Site(arrivals=tuple(Arrival(step=d.step, classes=d.classes) for d in held.deliveries))
 
 
-def _twins(today: Plan, stored: Mapping[str, Holdings]) -> dict[str, Item] | None:
+def _twins(today: Plan, stored: Mapping[str, ClientData]) -> dict[str, Item] | None:
     """Find today's item for each stored id. Return None if one is gone, or is labelled anew."""
     by_id = {item.id: item for item in today.catalogue}
     by_file = {_key(item): item for item in today.catalogue}
@@ -94,7 +94,7 @@ def _moved(item: Item, by_id: Mapping[str, Item]) -> Item | None:
     return next((by_id[one] for one in ids if one in by_id), None)
 
 
-def _with_files_of(twins: Mapping[str, Item], held: Holdings) -> Holdings:
+def _with_files_of(twins: Mapping[str, Item], held: ClientData) -> ClientData:
     """The data may have been moved. Ids and groups stay, since the sites' own files name them."""
     items = {
         part: tuple(replace(twins[item.id], id=item.id, group=item.group) for item in items)

@@ -19,7 +19,7 @@ from fedcss.experiment.planning.plans import plan_runs
 from fedcss.experiment.planning.validation import validate
 from fedcss.experiment.running.batch import run_batch
 from fedcss.method.statistics.base import WHITENING
-from fedcss.method.statistics.features import public_whitening, stamp
+from fedcss.method.statistics.whitening import public_whitening, stamp
 from fedcss.scenario.settings import Settings
 from fedcss.store.arrays import load_arrays, save_arrays
 from fedcss.store.files import cache_folder

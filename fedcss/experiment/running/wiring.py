@@ -14,7 +14,11 @@ from fedcss.engine.run import begin_run, finish_run
 from fedcss.engine.site import SiteHost
 from fedcss.experiment.planning.lookup import choices, context
 from fedcss.experiment.planning.plugins import code_of, from_code
-from fedcss.experiment.running.briefs import BRIEF, read_brief, write_briefs
+from fedcss.experiment.running.client_config import (
+    CONFIG_FILE,
+    read_client_config,
+    write_client_configs,
+)
 from fedcss.experiment.running.folders import Job, matched
 from fedcss.experiment.running.identity import identity_of
 from fedcss.experiment.running.trust import vouch_for
@@ -32,7 +36,7 @@ def execute(job: Job, transport: Transport, notify: Notify) -> None:
             if not (job := matched(job.plan, job.folder)).complete:
                 summary = begin_run(job.plan, job.folder, identity_of(job.plan))
                 _write_scenario(job)
-                write_briefs(job.plan, job.folder)
+                write_client_configs(job.plan, job.folder)
                 finish_run(job.plan, job.folder, summary, transport, secagg, notify)
     except InputError as error:
         notify(Outcome(job.name, error.problems, bad_input=True))
@@ -47,8 +51,8 @@ def execute(job: Job, transport: Transport, notify: Notify) -> None:
 
 
 def answer(request: Request) -> Reply:
-    brief = request.folder / BRIEF
-    return _host(brief, brief.stat().st_mtime_ns).answer(request)
+    config = request.folder / CONFIG_FILE
+    return _host(config, config.stat().st_mtime_ns).answer(request)
 
 
 def _write_scenario(job: Job) -> None:
@@ -65,13 +69,13 @@ def _write_scenario(job: Job) -> None:
 
 @lru_cache(maxsize=128)
 def _host(path: Path, _modified: int) -> SiteHost:
-    brief = read_brief(path)
+    config = read_client_config(path)
 
     def load(_file: Path, task: str | None) -> type[Options]:
-        assert brief.code
-        return from_code(brief.code, task)
+        assert config.code
+        return from_code(config.code, task)
 
-    settings = Settings.model_validate(brief.settings, context=Context(choices, load=load))
-    own = TypeAdapter(dict[str, AnyData]).validate_python(brief.own_data, context=context())
+    settings = Settings.model_validate(config.settings, context=Context(choices, load=load))
+    own = TypeAdapter(dict[str, AnyData]).validate_python(config.own_data, context=context())
     source = combine(source_of(settings), cast(dict[str, Source], own))
-    return SiteHost(settings, brief.steps, brief.holdings, source, secagg)
+    return SiteHost(settings, config.steps, config.holdings, source, secagg)

@@ -1,35 +1,40 @@
 """A statistics method: sites summarise each class once, and the server joins the summaries."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from fedcss.core.payloads import Arrays, Kind
 from fedcss.data.view import View
-from fedcss.method.protocol import Predictor, SiteHalf, Turn
-from fedcss.method.statistics.base import WHITENING, FrozenMethod
+from fedcss.method.protocol import Client, ClientContext, Predictor
+from fedcss.method.statistics.base import WHITENING, FrozenMethod, Head
 from fedcss.privacy.min_count import without_rare_features
 from fedcss.scenario.settings import Settings
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-Head = Callable[["Tensor"], "Tensor"]
-"""From (images, features) to (images, classes)."""
-
 
 class FeatureClassifier(FrozenMethod):
-    """Classifies a frozen extractor's features, which a public whitening may project first."""
+    """The base of a classifier that is solved from sums over a frozen extractor's features.
+
+    Set `uploads = (moments_kind(...),)` to name the sums, and override `head`. Since sums add,
+    differential privacy and secure aggregation then work with it. A public whitening may project
+    the features first.
+    """
 
     task = "classification"
 
     @abstractmethod
     def head(self, summaries: Sequence[Arrays], settings: Settings) -> Head:
-        """The classifier of the classes with these summaries."""
+        """Return a function from (images, features) to (images, classes) of scores.
+
+        `summaries` holds the sums of each class that has been released, added over the sites.
+        """
 
     def summary(self, features: "Tensor", weights: "Tensor", settings: Settings) -> Arrays:
         """What a site sends about one class. By default, the sums that the method declares."""
-        from fedcss.method.statistics.halves import releasable_moments
+        from fedcss.method.statistics.client import releasable_moments
 
         return releasable_moments(features, weights, self.sends(settings)[0], settings)
 
@@ -42,23 +47,27 @@ class FeatureClassifier(FrozenMethod):
         )
 
     def prepare(self, settings: Settings, public: View) -> Arrays:
-        from fedcss.method.statistics.features import public_whitening
+        from fedcss.method.statistics.whitening import public_whitening
 
         return public_whitening(public, settings)
 
-    def site(self, turn: Turn) -> SiteHalf:
-        from fedcss.method.statistics.halves import StatisticsSite
+    def client(self, context: ClientContext) -> Client:
+        from fedcss.method.statistics.client import StatisticsClient
 
-        return StatisticsSite(self, turn)
+        return StatisticsClient(context, self.sends(context.settings)[0], self.summary)
 
     def predictor(self, settings: Settings, model: Arrays, classes: tuple[str, ...]) -> Predictor:
-        from fedcss.method.statistics.halves import FeaturePredictor
+        from fedcss.method.statistics.predictor import FeaturePredictor
 
-        return FeaturePredictor(self, settings, model, classes)
+        return FeaturePredictor(self.head, settings, model, classes)
 
 
 class StatisticsMethod(FeatureClassifier):
-    """One round a step. It sees one class at a time, and may summarise it in any way."""
+    """The base of a classifier whose sites summarise each class in some way other than by sums.
+
+    Declare the summary's fields in `uploads`. A site calls `summarise` for each class that arrives,
+    the server calls `join` where a class comes again, and prediction calls `score`.
+    """
 
     @abstractmethod
     def summarise(self, features: "Tensor", settings: Settings) -> Arrays:

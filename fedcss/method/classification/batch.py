@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fedcss.learning.classifier import Classifier, Verdict
+from fedcss.models.classifier import Classifier, ClassifierOutput
 from fedcss.scenario.timeline import Step
 
 
@@ -17,7 +17,7 @@ class Batch:
     """Some augmented images, as the network and its teachers see them."""
 
     steps: tuple[Step, ...]
-    """Up to the present one."""
+    """The steps so far, of which the last is the present one."""
     images: Tensor
     labels: Tensor
     replayed: Tensor
@@ -36,16 +36,19 @@ class Batch:
         return self.steps[-1]
 
     @cached_property
-    def student(self) -> Verdict:
+    def student(self) -> ClassifierOutput:
+        """The features and logits of the network that is being trained."""
         return self.network(self.images)
 
     @cached_property
-    def teacher(self) -> Verdict:
+    def teacher(self) -> ClassifierOutput:
+        """The same for the previous step's network, which has only the old classes."""
         with torch.no_grad():
             return self.previous()(self.images)
 
     @cached_property
-    def expert(self) -> Verdict:
+    def expert(self) -> ClassifierOutput:
+        """The same for `specialist`."""
         assert self.specialist
         with torch.no_grad():
             return self.specialist(self.images)

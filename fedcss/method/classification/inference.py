@@ -7,13 +7,13 @@ from operator import attrgetter
 import torch
 from torch import Tensor, nn
 
+from fedcss.core.memory import at_once
 from fedcss.data.view import View
-from fedcss.learning.classifier import Classifier, Verdict
-from fedcss.learning.device import device
-from fedcss.learning.memory import at_once
-from fedcss.learning.network import Applied
-from fedcss.method.pixels import images_of
+from fedcss.device import device
 from fedcss.method.protocol import Predictor
+from fedcss.models.classifier import Classifier, ClassifierOutput
+from fedcss.models.inputs import images_of
+from fedcss.models.network import Applied
 
 CHUNK, BATCH = 512, 32
 
@@ -21,7 +21,7 @@ CHUNK, BATCH = 512, 32
 @dataclass(frozen=True)
 class Inference(Predictor):
     network: Classifier
-    read: Callable[[Verdict], Tensor] = attrgetter("logits")
+    read: Callable[[ClassifierOutput], Tensor] = attrgetter("logits")
 
     def scores(self, view: View) -> Iterator[Tensor]:
         for chunk in view.chunks(at_once(CHUNK, view.source.image_size)):
@@ -33,7 +33,7 @@ class Inference(Predictor):
         return torch.cat([self.read(self.network(batch.to(device()))) for batch in batches])
 
     def module(self) -> nn.Module:
-        return Applied(self.network, lambda verdict, _: self.read(verdict))
+        return Applied(self.network, lambda output, _: self.read(output))
 
 
 def embedder(network: Classifier) -> Inference:

@@ -8,7 +8,7 @@ from pydantic import PositiveInt
 
 from fedcss import learning
 from fedcss.core.payloads import Arrays
-from fedcss.method.protocol import Predictor, SiteHalf, Turn
+from fedcss.method.protocol import Client, ClientContext, Predictor
 from fedcss.method.weights.base import WeightsMethod
 from fedcss.scenario.options import Fraction, Problem
 from fedcss.scenario.settings import Settings
@@ -17,19 +17,25 @@ from fedcss.scenario.timeline import Step
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from fedcss.learning.classifier import Classifier
     from fedcss.method.classification.batch import Batch
+    from fedcss.method.classification.client import ClassificationRecipe
+    from fedcss.models.classifier import Classifier
 
-FIRST_STEP_HOOKS = ("first_objective", "build", "site", "server", "rounds")
+FIRST_STEP_HOOKS = ("first_objective", "build", "client", "server", "rounds")
 
 
 class ClassificationMethod(WeightsMethod["Classifier"]):
-    """A marginal one leaves the new classes of other sites out of its cross-entropy."""
+    """The base of a method that trains a classification network, and shares its weights.
+
+    Override `objective`, which turns a `Batch` into a loss, and add fields for the method's own
+    scenario keys. Every aggregator and every defence then works with it. Set `distils = True` to
+    get the previous step's outputs as `batch.teacher`, or derive from `RehearsalMethod` to keep
+    exemplars too.
+    """
 
     task = "classification"
     fixes_old_rows: ClassVar[bool] = False
-    consults_expert: ClassVar[bool] = False
-    """Each site first fine-tunes a model on its new images alone, which is `batch.expert`."""
+    """Set this to freeze the classifier's rows for the classes of earlier steps."""
     exemplar_share: ClassVar[float | None] = None
     """The part of every batch that is exemplars. By default they are shuffled in with the rest."""
 
@@ -63,15 +69,30 @@ class ClassificationMethod(WeightsMethod["Classifier"]):
         own = self.departs_from(ClassificationMethod, FIRST_STEP_HOOKS)
         return None if own else ("classifier", self.marginal, self.balance)
 
-    def site(self, turn: Turn) -> SiteHalf:
-        from fedcss.method.classification.site import ClassificationSite
+    def recipe(self, context: ClientContext) -> "ClassificationRecipe":
+        """Gather the hooks and keys that a client needs at one step."""
+        from fedcss.method.classification.client import ClassificationRecipe
 
-        return ClassificationSite(self, turn)
+        return ClassificationRecipe(
+            objective=self.loss_hook(context.step),
+            marginal=self.marginal,
+            trains_encoder=self.trains_encoder(context.settings, context.step),
+            with_weights=self.with_weights,
+            quota=self.quota(context.step),
+            balance=self.balance,
+            exemplar_share=self.exemplar_share,
+            fixes_old_rows=self.fixes_old_rows,
+        )
+
+    def client(self, context: ClientContext) -> Client:
+        from fedcss.method.classification.client import ClassificationClient
+
+        return ClassificationClient(self.recipe(context), context)
 
     def predictor(self, settings: Settings, model: Arrays, classes: tuple[str, ...]) -> Predictor:
         from fedcss.method.classification.inference import Inference
 
-        return Inference(self.holding(settings, model, classes))
+        return Inference(self.with_weights(settings, model, classes))
 
 
 class RehearsalMethod(ClassificationMethod):

@@ -9,9 +9,9 @@ from pydantic import NonNegativeFloat, PositiveFloat, SerializeAsAny
 from fedcss import learning
 from fedcss.core.labels import BACKGROUND
 from fedcss.core.payloads import Arrays
-from fedcss.method.protocol import SiteHalf, Turn
-from fedcss.method.replay.options import Replay
+from fedcss.method.protocol import Client, ClientContext
 from fedcss.method.weights.base import WeightsMethod
+from fedcss.replay.generator import Replay
 from fedcss.scenario.options import Problem, chosen
 from fedcss.scenario.settings import Settings
 from fedcss.scenario.timeline import Step
@@ -19,15 +19,36 @@ from fedcss.scenario.timeline import Step
 if TYPE_CHECKING:
     from torch import Generator, Tensor, nn
 
-    from fedcss.learning.segmenter import Segmenter
     from fedcss.method.segmentation.batch import Batch
     from fedcss.method.segmentation.inference import Inference
+    from fedcss.models.segmenter import Segmenter
 
-FIRST_STEP_HOOKS = ("first_objective", "build", "equip", "site", "server", "trains_encoder")
+FIRST_STEP_HOOKS = (
+    "first_objective",
+    "build",
+    "before_round",
+    "client",
+    "server",
+    "trains_encoder",
+)
 
 
 class SegmentationMethod(WeightsMethod["Segmenter"]):
-    """A marginal one scores a site's background together with what only other sites label."""
+    """The base of a method that trains a segmentation network, and shares its weights.
+
+    Override `objective`, which turns a `Batch` into a loss, and add fields for the method's own
+    scenario keys. Replay, SAN-CE, every aggregator and every defence then work with it:
+
+        class Mine(SegmentationMethod):
+            distils = True  # So that `batch.teacher` is the previous step's network.
+
+            def objective(self, batch):
+                drift = (batch.student.maps[-1] - batch.teacher.maps[-1]).square().mean()
+                return batch.cross_entropy(batch.unlabelled).mean() + drift
+
+    When a step begins, the server calls `begin`. In each round a site calls `build` and
+    `before_round` once, and `objective` for every batch.
+    """
 
     task = "segmentation"
     balanced_start: ClassVar[bool] = False
@@ -52,13 +73,18 @@ class SegmentationMethod(WeightsMethod["Segmenter"]):
         return batch.cross_entropy(batch.unlabelled if self.marginal else batch.background).mean()
 
     def quantiles(self) -> Sequence[float]:
-        """Of the teacher's uncertainty at the site. `batch.calibration` has a row for each."""
+        """Name quantiles of the teacher's uncertainty, to be measured once a step at each site.
+
+        `batch.calibration` then has a row for each, with a threshold for every class.
+        """
         return ()
 
-    def equip(self, network: "Segmenter", step: Step, random: "Generator") -> "nn.Module | None":
+    def before_round(
+        self, network: "Segmenter", step: Step, random: "Generator"
+    ) -> "nn.Module | None":
         """Adjust the network before a round, without adding to it; `build` is for that.
 
-        A module that it returns is `batch.companion`, which is trained and stays at the site.
+        A module that it returns is `batch.auxiliary`, which is trained and stays at the site.
         """
         return None
 
@@ -89,13 +115,24 @@ class SegmentationMethod(WeightsMethod["Segmenter"]):
         own = self.departs_from(SegmentationMethod, FIRST_STEP_HOOKS)
         return None if own else ("segmenter", self.marginal, self.background_weight)
 
-    def site(self, turn: Turn) -> SiteHalf:
-        from fedcss.method.segmentation.site import SegmentationSite
+    def client(self, context: ClientContext) -> Client:
+        from fedcss.method.segmentation.client import SegmentationClient, SegmentationRecipe
 
-        return SegmentationSite(self, turn)
+        recipe = SegmentationRecipe(
+            objective=self.loss_hook(context.step),
+            marginal=self.marginal,
+            trains_encoder=self.trains_encoder(context.settings, context.step),
+            predictor=self.predictor,
+            before_round=self.before_round,
+            quantiles=self.quantiles(),
+            replay=self.replay,
+            san_ce=(self.noise_std, self.noise_mean) if self.loss == "san_ce" else None,
+            background_weight=self.background_weight,
+        )
+        return SegmentationClient(recipe, context)
 
     def predictor(self, settings: Settings, model: Arrays, classes: tuple[str, ...]) -> "Inference":
         from fedcss.method.segmentation.inference import Inference
 
-        network = self.holding(settings, model, classes)
-        return Inference(settings, network, custom=self.overrides("build", "equip"))
+        network = self.with_weights(settings, model, classes)
+        return Inference(settings, network, custom=self.overrides("build", "before_round"))

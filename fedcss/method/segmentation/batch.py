@@ -8,9 +8,9 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from fedcss.learning.distillation import fold_logits
-from fedcss.learning.losses import cross_entropy_map
-from fedcss.learning.segmenter import Prediction
+from fedcss.losses.cross_entropy import cross_entropy_map
+from fedcss.losses.distillation import fold_logits
+from fedcss.models.segmenter import Prediction
 from fedcss.scenario.timeline import Step
 
 
@@ -19,15 +19,15 @@ class Batch:
     """Some augmented examples, as the network and the previous step's network see them."""
 
     steps: tuple[Step, ...]
-    """Up to the present one."""
+    """The steps so far, of which the last is the present one."""
     inputs: Tensor
     """Images, or a frozen encoder's features."""
     labels: Tensor
-    """(images, height, width)"""
+    """(images, height, width): each pixel's index in `step.classes`, or 255 if it is ignored."""
     labelled: Tensor
     """(images, classes): the lesions that would be labelled if the image showed them."""
     replayed: Tensor
-    """(images,)"""
+    """(images,): which of them are replay."""
     ask_student: Callable[[Tensor], Prediction]
     ask_teacher: Callable[[Tensor], Prediction]
     perturb: Callable[[Tensor], Tensor]
@@ -38,7 +38,7 @@ class Batch:
     """Turns one of the encoder's maps into what the next layer gets."""
     epoch: int = 0
     """The passes over the site's images that this step has made."""
-    companion: nn.Module | None = None
+    auxiliary: nn.Module | None = None
     network: nn.Module | None = None
     """The network that is being trained, for a loss that uses a module added in `build`."""
 
@@ -48,19 +48,23 @@ class Batch:
 
     @cached_property
     def student(self) -> Prediction:
+        """The feature maps and small logits of the network that is being trained."""
         return self.ask_student(self.inputs)
 
     @cached_property
     def logits(self) -> Tensor:
+        """The student's logits at the size of the labels: (images, classes, height, width)."""
         return self.student.logits(self.labels.shape[1:])
 
     @cached_property
     def teacher(self) -> Prediction:
+        """The same as `student` for the previous step's network, which has only the old classes."""
         with torch.no_grad():
             return self.ask_teacher(self.inputs)
 
     @cached_property
     def teacher_logits(self) -> Tensor:
+        """The teacher's logits at the size of the labels."""
         return self.teacher.logits(self.labels.shape[1:])
 
     @property

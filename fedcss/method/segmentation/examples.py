@@ -6,16 +6,16 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from fedcss.core.memory import at_once
 from fedcss.core.payloads import Arrays
 from fedcss.data.view import View
-from fedcss.learning.augmentation import random_views, view_images, view_labels, whole_views
-from fedcss.learning.device import seeded
-from fedcss.learning.memory import at_once
-from fedcss.method.pixels import images_of, label_maps_of
-from fedcss.method.protocol import Turn
-from fedcss.method.replay.memory import recall
+from fedcss.device import seeded
+from fedcss.method.protocol import ClientContext
 from fedcss.method.segmentation.inference import Inference
+from fedcss.method.weights.augmentation import random_views, view_images, view_labels, whole_views
 from fedcss.method.weights.examples import Examples
+from fedcss.models.inputs import images_of, label_maps_of
+from fedcss.replay.buffer import ReplayBuffer
 from fedcss.scenario.settings import Training
 
 CHUNK = 64
@@ -45,9 +45,9 @@ class EncodedFrames(Frames):
         return features.permute(0, 3, 1, 2), labels.long()
 
 
-def example_chunks(turn: Turn) -> Iterator[Callable[[], Arrays]]:
+def example_chunks(context: ClientContext) -> Iterator[Callable[[], Arrays]]:
     """For each chunk, a way to make it. In replay, the classes labelled now count as absent."""
-    classes = turn.step.classes
+    classes = context.step.classes
 
     def chunk(images: Tensor, labels: Tensor, names: list[tuple[str, ...]], old: bool) -> Arrays:
         labelled = torch.tensor([[name in row for name in classes] for row in names])
@@ -58,10 +58,10 @@ def example_chunks(turn: Turn) -> Iterator[Callable[[], Arrays]]:
         names = [example.labelled for example in view.examples]
         return chunk(images_of(view), label_maps_of(view, classes), names, old=False)
 
-    for view in turn.view.chunks(at_once(CHUNK, turn.settings.data.image_size)):
+    for view in context.view.chunks(at_once(CHUNK, context.settings.data.image_size)):
         yield partial(current, view)
-    for kept in recall(turn):
-        names = [turn.view.labelled] * len(kept["images"])
+    for kept in ReplayBuffer(context.storage, context.step.index).samples():
+        names = [context.view.labelled] * len(kept["images"])
         yield partial(chunk, kept["images"], kept["labels"], names, old=True)
 
 

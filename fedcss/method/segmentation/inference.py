@@ -5,15 +5,15 @@ from functools import cached_property
 
 from torch import Tensor, nn
 
+from fedcss.core.memory import at_once
 from fedcss.core.seeds import digest
 from fedcss.core.version import code_digest
 from fedcss.data.view import View
-from fedcss.learning.device import arithmetic
-from fedcss.learning.memory import at_once
-from fedcss.learning.network import Applied
-from fedcss.learning.segmenter import Segmenter
-from fedcss.method.pixels import images_of
+from fedcss.device import arithmetic
 from fedcss.method.protocol import Predictor, is_shipped
+from fedcss.models.inputs import images_of
+from fedcss.models.network import Applied
+from fedcss.models.segmenter import Segmenter
 from fedcss.scenario.settings import Settings
 from fedcss.store.arrays import arrays_digest
 from fedcss.store.cache import cached

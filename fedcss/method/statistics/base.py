@@ -1,13 +1,19 @@
 """A method on a frozen network. If its statistics are sums, every defence applies to it."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import ClassVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, ClassVar
 
 from fedcss.core.payloads import Arrays, Kind, added, per_class_kind
-from fedcss.method.protocol import ServerHalf, Strategy
+from fedcss.method.protocol import Server, Strategy
 from fedcss.scenario.options import Problem
 from fedcss.scenario.settings import Settings
 from fedcss.scenario.timeline import Step
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Head = Callable[["Tensor"], "Tensor"]
+"""From (images, features) to (images, classes)."""
 
 WHITENING = "whitening."
 SCALES = {"counts": 0.3, "sums": 1.0, "squares": 0.3, "products": 0.5}
@@ -52,7 +58,7 @@ class FrozenMethod(Strategy):
             cause = "needs a file from `fedcss pretrain`, or a data.split.public to be fitted on"
             yield ("model", "whitening"), cause
 
-    def server(self, settings: Settings) -> ServerHalf:
-        from fedcss.method.statistics.halves import StatisticsServer
+    def server(self, settings: Settings) -> Server:
+        from fedcss.method.statistics.server import StatisticsServer
 
-        return StatisticsServer(self, settings)
+        return StatisticsServer(settings, self.join)

@@ -7,17 +7,17 @@ import torch
 from torch import Tensor
 
 from fedcss.data.view import View
-from fedcss.method.protocol import Turn
+from fedcss.method.protocol import ClientContext
 from fedcss.store.arrays import DamagedFileError
 from fedcss.store.files import write_json
 
 FILE = "counted-{}.json"
 
 
-def counted(turn: Turn) -> set[str]:
+def counted(context: ClientContext) -> set[str]:
     """What earlier steps have noted."""
     names = set()
-    for path in turn.kept(FILE):
+    for path in context.kept(FILE):
         try:
             names |= set(json.loads(path.read_bytes()))
         except (ValueError, TypeError):
@@ -28,17 +28,17 @@ def counted(turn: Turn) -> set[str]:
     return names
 
 
-def note_counted(turn: Turn, names: list[str]) -> None:
-    write_json(turn.shelf / FILE.format(turn.step.index), names)
+def note_counted(context: ClientContext, names: list[str]) -> None:
+    write_json(context.storage / FILE.format(context.step.index), names)
 
 
-def unit_names(turn: Turn, view: View) -> list[str]:
+def unit_names(context: ClientContext, view: View) -> list[str]:
     """For each example its image, or its group if that is the unit of privacy."""
-    grouped = turn.mechanism and turn.mechanism.dp.unit == "group"
+    grouped = context.mechanism and context.mechanism.dp.unit == "group"
     return [one.item.group if grouped else one.item.id for one in view.examples]
 
 
-def unit_weights(turn: Turn, view: View) -> Tensor:
+def unit_weights(context: ClientContext, view: View) -> Tensor:
     """Each unit's images add up to 1."""
-    sizes = Counter(names := unit_names(turn, view))
+    sizes = Counter(names := unit_names(context, view))
     return torch.tensor([1 / sizes[name] for name in names], dtype=torch.float64)

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
+from fedcss.aggregators.base import aggregator_of
+from fedcss.aggregators.fedavg import FedAvg
+from fedcss.aggregators.fedbn import FedBN
 from fedcss.core.errors import InputError
 from fedcss.core.payloads import MEMORY, WEIGHTS, Arrays, Kind
-from fedcss.method.protocol import ServerHalf, Strategy
-from fedcss.method.weights.aggregation import FedAvg, FedBN, aggregator_of
+from fedcss.method.protocol import Server, Strategy
 from fedcss.scenario.options import Problem
 from fedcss.scenario.settings import DEFAULT_UPDATES, Settings
 from fedcss.scenario.timeline import Step
@@ -16,7 +18,7 @@ from fedcss.scenario.timeline import Step
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from fedcss.learning.network import Network
+    from fedcss.models.network import Network
 
 N = TypeVar("N", bound="Network")
 
@@ -25,32 +27,39 @@ class WeightsMethod(Strategy, Generic[N]):
     """Sites train a network, and the server aggregates their weights."""
 
     uploads = (WEIGHTS,)
-    download = WEIGHTS
     shares: ClassVar[bool] = True
-    """Otherwise there is no federation, and no message but the evaluation's."""
+    """Turn this off to have each site train alone, and send nothing but its scores."""
     marginal: ClassVar[bool] = True
-    """A site does not learn against the new classes that only other sites label."""
+    """Whether a site leaves alone the new classes that only other sites label.
+
+    Otherwise it learns them as background, or as wrong answers, and averaging erases them.
+    """
 
     @abstractmethod
     def build(self, settings: Settings, classes: Sequence[str], *, load: bool) -> N:
-        """The network; with `load`, its backbone holds the pretrained weights."""
+        """Make the network for these classes. With `load`, it holds the pretrained weights."""
 
-    def holding(self, settings: Settings, model: Arrays, classes: Sequence[str]) -> N:
-        from fedcss.learning.network import uninitialised
+    def with_weights(self, settings: Settings, model: Arrays, classes: Sequence[str]) -> N:
+        """Make the network, give it the model's weights, and put it on the device."""
+        from fedcss.models.network import uninitialised
 
-        return uninitialised(partial(self.build, settings, classes, load=False)).holding(model)
+        return uninitialised(partial(self.build, settings, classes, load=False)).with_weights(model)
 
     def sends(self, settings: Settings) -> tuple[Kind, ...]:
         return self.uploads if self.shares else ()
 
     def receives(self, settings: Settings) -> Kind | None:
-        return self.download if self.shares else None
+        return WEIGHTS if self.shares else None
 
     def begin(self, model: Arrays, step: Step) -> Arrays:
-        """At the server: the model that a later step starts from. Missing rows start at random."""
+        """Change the model that a later step starts from. The server calls this.
+
+        A new class whose classifier row is still missing afterwards gets a random one.
+        """
         return model
 
     def trains_encoder(self, settings: Settings, step: Step) -> bool:
+        """Say whether the encoder learns at a step. A frozen one is not uploaded."""
         return settings.training.at(step.index).encoder_rate_factor != 0
 
     def moving(self, settings: Settings, model: Arrays, step: Step) -> Arrays:
@@ -103,7 +112,7 @@ class WeightsMethod(Strategy, Generic[N]):
             yield ("training", "epochs"), cause
 
     def check(self, settings: Settings) -> None:
-        from fedcss.learning.network import uninitialised
+        from fedcss.models.network import uninitialised
 
         super().check(settings)
         if not settings.privacy.dp:
@@ -120,7 +129,7 @@ class WeightsMethod(Strategy, Generic[N]):
                 + advice
             )
 
-    def server(self, settings: Settings) -> ServerHalf:
+    def server(self, settings: Settings) -> Server:
         from fedcss.method.weights.server import WeightsServer
 
-        return WeightsServer(self, settings)
+        return WeightsServer(settings, partial(self.build, settings, (), load=True), self.begin)

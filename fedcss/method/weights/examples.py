@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fedcss.core.payloads import Arrays
-from fedcss.learning.device import on_device
+from fedcss.device import on_device
 
 RESIDENT_BYTES = 2 * 2**30
 """A training set up to this size is moved to the GPU whole, and a larger one batch by batch."""

@@ -1,32 +1,36 @@
-"""The server half of a method that shares weights: grow the classifier, aggregate the weights."""
+"""The server of a method that shares weights: grow the classifier, aggregate the weights."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
+from fedcss.aggregators.base import aggregator_of
 from fedcss.core.payloads import MEMORY, Arrays, Payload, without
 from fedcss.core.seeds import derive_seed
-from fedcss.learning.device import global_seed
-from fedcss.learning.network import random_row, row_name
-from fedcss.method.protocol import ServerHalf
-from fedcss.method.weights.aggregation import aggregator_of
-from fedcss.method.weights.base import WeightsMethod
+from fedcss.device import global_seed
+from fedcss.method.protocol import Server
+from fedcss.models.network import Network, random_row, row_name
 from fedcss.scenario.settings import Settings
 from fedcss.scenario.timeline import Step
 
 
-class WeightsServer(ServerHalf):
-    def __init__(self, method: WeightsMethod[Any], settings: Settings) -> None:
-        self.method = method
-        self.settings = settings
+@dataclass(frozen=True)
+class WeightsServer(Server):
+    """It makes the first model, gives each new class a row, and applies the aggregator."""
+
+    settings: Settings
+    build: Callable[[], Network]
+    """Makes the network of step 0, with its pretrained weights and without any class."""
+    begin: Callable[[Arrays, Step], Arrays]
+    """The strategy's change to the model at the start of a later step."""
 
     def grow(self, model: Arrays, step: Step) -> Arrays:
         seed = self.settings.seed
         if step.old:
             width = len(model[row_name(step.old[0])]) - 1
-            model = self.method.begin(without(MEMORY, model), step)
+            model = self.begin(without(MEMORY, model), step)
         else:
             with global_seed(derive_seed(seed, "network")):
-                network = self.method.build(self.settings, (), load=True)
+                network = self.build()
             model, width = network.weights(), network.width
         rows = {row_name(c): random_row(width, derive_seed(seed, "row", c)) for c in step.new}
         return rows | model

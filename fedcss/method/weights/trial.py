@@ -8,12 +8,12 @@ from torch import nn
 
 from fedcss.core.errors import InputError
 from fedcss.core.seeds import digest
-from fedcss.learning.device import global_seed, seeded
-from fedcss.learning.network import Network, uninitialised
-from fedcss.learning.segmenter import Segmenter
-from fedcss.learning.trial import try_network
+from fedcss.device import global_seed, seeded
 from fedcss.method.protocol import is_shipped
 from fedcss.method.weights.base import WeightsMethod
+from fedcss.models.network import Network, uninitialised
+from fedcss.models.segmenter import Segmenter
+from fedcss.models.trial import try_network
 from fedcss.scenario.settings import Settings
 from fedcss.scenario.timeline import Step
 
@@ -60,15 +60,16 @@ def try_additions(method: WeightsMethod[Any], settings: Settings, steps: Sequenc
                 f"adds {min(added)} to an encoder that is frozen, so it would stay random; "
                 "raise training.encoder_rate_factor"
             )
-    for step in steps if hasattr(method, "equip") else ():
+    for step in steps if hasattr(method, "before_round") else ():
         network = built(step.classes)
         before = set(network.parameters())
         with global_seed(0):
-            method.equip(network, step, seeded(0))  # type: ignore[attr-defined]
+            method.before_round(network, step, seeded(0))  # type: ignore[attr-defined]
         if added := [name for name, array in network.named_parameters() if array not in before]:
             raise refuse(
-                f"adds {added[0]} to the network in equip, which would begin anew in every round; "
-                "add it in build, or return it from equip to keep it at the site"
+                f"adds {added[0]} to the network in before_round, which "
+                "would begin anew in every round; "
+                "add it in build, or return it from before_round to keep it at the site"
             )
 
 

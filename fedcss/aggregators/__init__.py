@@ -1,0 +1,1 @@
+"""Rules that join the sites' weights into the next global model, one in each file."""

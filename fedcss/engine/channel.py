@@ -1,0 +1,126 @@
+"""The server's messages in one stage: out and back through the gate, and into the journal."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from fedcss.core.errors import RunError
+from fedcss.core.payloads import Arrays, Payload
+from fedcss.engine.gate import Gate
+from fedcss.engine.messages import Action, Reply, Request, Transport
+from fedcss.store.arrays import load_arrays, save_arrays
+from fedcss.store.journal import Absence, Entry, Spending, Withholding
+from fedcss.store.run_folder import RunFolder
+
+TOO_FEW_GROUPS, BUDGET_SPENT = "too few groups", "privacy budget spent"
+
+
+class Upload(NamedTuple):
+    site: str
+    kind: str
+    file: Path
+
+    def read(self) -> Payload:
+        return Payload(self.kind, load_arrays(self.file, verify=False))
+
+
+@dataclass(frozen=True)
+class Channel:
+    transport: Transport
+    gate: Gate
+    folder: RunFolder
+    client_indices: Mapping[str, int]
+    step: int
+    round: int
+    entry: Entry
+
+    @property
+    def spool(self) -> Path:
+        """Emptied when the stage ends."""
+        return self.folder.private / "uploads"
+
+    def ask(
+        self,
+        action: Action,
+        sites: Sequence[str],
+        model_file: Path,
+        silent: Sequence[str] = (),
+        *,
+        masked: bool = False,
+        withheld: Collection[str] = (),
+    ) -> list[Upload]:
+        """Send the model, or what the gate lets out of it. The uploads are in site order."""
+        model = load_arrays(model_file, verify=action == "begin")
+        outgoing = self.gate.outgoing(action, model)
+        if 0 < len(outgoing) < len(model):
+            save_arrays(model_file := self.spool / f"{action}.safetensors", outgoing)
+        requests = [self._request(action, site, model_file if outgoing else None) for site in sites]
+        requests = [replace(r, masked=masked, withheld=tuple(sorted(withheld))) for r in requests]
+        if outgoing and requests:
+            message = self.gate.send(requests[0], outgoing)
+            self.entry.messages += [message._replace(receiver=site) for site in sites]
+        return self._exchange([one for one in requests if one.site not in silent], model)
+
+    def relay(self, messages: Mapping[int, Arrays]) -> dict[int, Arrays]:
+        """One stage of secure aggregation, by seat."""
+        sites, requests = list(self.client_indices), []
+        for client_index, arrays in messages.items():
+            save_arrays(path := self.spool / f"for-{client_index}.safetensors", arrays)
+            requests.append(self._request("mask", sites[client_index], path))
+            self.entry.messages.append(self.gate.send(requests[-1], arrays))
+        return {
+            self.client_indices[one.site]: one.read().arrays for one in self._exchange(requests, {})
+        }
+
+    def absent(self, site: str, reason: str) -> None:
+        if (absence := Absence(self.step, self.round, site, reason)) not in self.entry.absences:
+            self.entry.absences.append(absence)
+
+    def withheld(self, site: str, part: str, reason: str) -> None:
+        if (
+            row := Withholding(self.step, self.round, site, part, reason)
+        ) not in self.entry.withheld:
+            self.entry.withheld.append(row)
+
+    def _request(self, action: Action, site: str, download: Path | None) -> Request:
+        client_index = self.client_indices[site]
+        upload = self.spool / f"{action}-{client_index}.safetensors"
+        return Request(
+            site,
+            client_index,
+            self.folder.site(client_index, site),
+            action,
+            self.step,
+            self.round,
+            download,
+            upload,
+        )
+
+    def _exchange(self, requests: Sequence[Request], model: Arrays) -> list[Upload]:
+        uploads = []
+        for request, reply in zip(requests, self.transport.exchange(requests), strict=True):
+            if reply.lacks_previous:
+                reply = self._repeat_with_previous(request)
+            if reply.budget_spent:
+                self.absent(request.site, BUDGET_SPENT)
+            for name in reply.withheld:
+                self.withheld(request.site, name, TOO_FEW_GROUPS)
+            if reply.epsilon is not None:
+                self.entry.spending.append(
+                    Spending(self.step, self.round, request.site, reply.epsilon)
+                )
+            if reply.kind:
+                uploads.append(Upload(request.site, reply.kind, request.upload))
+                self.entry.messages.append(self.gate.receive(request, uploads[-1].read(), model))
+        return uploads
+
+    def _repeat_with_previous(self, request: Request) -> Reply:
+        """Send a site the previous step's model again, and then the request."""
+        self.ask("begin", [request.site], self.folder.record(self.step - 1, "model"))
+        if request.download:
+            self.entry.messages.append(self.gate.send(request, load_arrays(request.download)))
+        (reply,) = self.transport.exchange([request])
+        if reply.lacks_previous:
+            raise RunError(f"site '{request.site}' cannot store the model of the previous step")
+        return reply

@@ -1,1 +1,0 @@
-"""SinGAN (Shaham et al., ICCV 2019), for many images at once."""

@@ -1,0 +1,1 @@
+"""Losses that several methods share: cross-entropy, SAN-CE, distillation and pseudo-labels."""

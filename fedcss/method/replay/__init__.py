@@ -1,1 +1,0 @@
-"""What a site keeps of its images, and how it turns that into training examples."""

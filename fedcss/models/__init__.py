@@ -1,0 +1,1 @@
+"""Networks: backbones, encoders and heads, and the tensors that they are given."""

@@ -1,0 +1,61 @@
+"""The classification network: any timm backbone, under a linear or a cosine classifier."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fedcss.device import autocast
+from fedcss.models.backbones import Normalise, create_backbone
+from fedcss.models.network import Network
+from fedcss.scenario.settings import Model
+
+
+class ClassifierOutput(NamedTuple):
+    features: Tensor
+    logits: Tensor
+
+
+class PooledEncoder(nn.Module):
+    def __init__(self, model: Model, image_size: int, *, load: bool) -> None:
+        super().__init__()
+        self.backbone = create_backbone(model, image_size, load=load)
+        self.normalise = Normalise(self.backbone)
+        self.rate_factor = 0.02 if hasattr(self.backbone, "cls_token") else 0.2
+        hidden = getattr(self.backbone, "head_hidden_size", None)
+        self.width: int = hidden or self.backbone.num_features
+
+    def forward(self, images: Tensor) -> Tensor:
+        with autocast():
+            return self.backbone(self.normalise(images)).float()
+
+
+class Classifier(Network):
+    def __init__(self, model: Model, image_size: int, classes: Sequence[str], *, load: bool):
+        encoder = PooledEncoder(model, image_size, load=load)
+        super().__init__(model, encoder, nn.Module(), encoder.width, classes)
+
+    def forward(self, images: Tensor) -> ClassifierOutput:
+        features, rows = self.encoder(images), self.rows
+        return ClassifierOutput(features, F.linear(features, rows[:, :-1], rows[:, -1]))
+
+
+class CosineClassifier(Classifier):
+    """UCIR's: a logit is a learnt multiple of a cosine. A ResNet loses its last activation."""
+
+    FIRST_SCALE = 10.0
+
+    def __init__(self, model: Model, image_size: int, classes: Sequence[str], *, load: bool):
+        super().__init__(model, image_size, classes, load=load)
+        self.head.register_parameter("scale", nn.Parameter(torch.tensor([self.FIRST_SCALE])))
+        if stage := getattr(self.encoder.backbone, "layer4", None):
+            setattr(stage[-1], "act3" if hasattr(stage[-1], "act3") else "act2", nn.Identity())
+
+    def forward(self, images: Tensor) -> ClassifierOutput:
+        features = self.encoder(images)
+        return ClassifierOutput(features, self.head.get_parameter("scale") * self.cosines(features))
+
+    def cosines(self, features: Tensor) -> Tensor:
+        return F.linear(F.normalize(features), F.normalize(self.rows[:, :-1]))

@@ -1,0 +1,129 @@
+"""What every trained network has: an encoder, and a classifier that grows by class name."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from fedcss.core.labels import class_key
+from fedcss.core.payloads import Arrays
+from fedcss.device import device, global_seed, seeded
+from fedcss.scenario.settings import Model
+
+
+def row_name(label: str) -> str:
+    """The array that holds a class's classifier weights, followed by its bias."""
+    return f"classifier.{class_key(label)}"
+
+
+def random_row(width: int, seed: int) -> Tensor:
+    """Drawn as torch draws a new layer."""
+    return (2 * torch.rand(width + 1, generator=seeded(seed)) - 1) * width**-0.5
+
+
+class Network(nn.Module):
+    """Its logits follow the order of `classes`; its weights are stored by class name."""
+
+    def __init__(
+        self, model: Model, encoder: Any, head: nn.Module, width: int, classes: Sequence[str]
+    ) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.head = head
+        self.width = width
+        self.classifier = nn.ParameterDict()
+        for name in classes:
+            self.classifier[class_key(name)] = nn.Parameter(torch.empty(width + 1))
+        if model.group_norm:
+            _use_group_norm(self if model.group_norm == "all" else head)
+
+    @property
+    def rows(self) -> Tensor:
+        """(classes, width + 1)"""
+        return torch.stack(list(self.classifier.values()))
+
+    def with_weights(self, weights: Arrays) -> Self:
+        """Take over the given arrays, move to the device, and switch to evaluation."""
+        self.load_state_dict({name: weights[name] for name in self.state_dict()}, assign=True)
+        self.to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return self.eval()
+
+    def weights(self) -> Arrays:
+        """All that is stored of the network."""
+        return _separate(self.state_dict(keep_vars=True).items())
+
+    def trained(self) -> Arrays:
+        """The parameters and BatchNorm statistics that training changes."""
+        parameters = self.named_parameters(remove_duplicate=False)
+        arrays: Arrays = {name: array for name, array in parameters if array.requires_grad}
+        for prefix, module in self.named_modules(remove_duplicate=False):
+            buffers = module.named_buffers(prefix, recurse=False) if module.training else ()
+            arrays |= {name: array for name, array in buffers if ".running_" in name}
+        return _separate(arrays.items())
+
+    def outside_encoder(self) -> list[nn.Module]:
+        """The head, the classifier, and whatever a strategy has added beside them."""
+        modules = [module for module in self.children() if module is not self.encoder]
+        return [*modules, nn.ParameterList(self.parameters(recurse=False))]
+
+
+def _separate(named: Iterable[tuple[str, Tensor]]) -> Arrays:
+    """A layer that is used twice has two names, and a file needs an array for each."""
+    arrays, seen = {}, set[int]()
+    for name, array in named:
+        arrays[name] = array.detach().clone() if id(array) in seen else array.detach()
+        seen.add(id(array))
+    return arrays
+
+
+N = TypeVar("N", bound=nn.Module)
+
+
+class _SkipInitialisation(TorchFunctionMode):
+    """Skips the drawing of parameters, which is nearly all the time that building takes."""
+
+    DRAWING = ("uniform_", "normal_", "erfinv_", "mul_", "add_", "clamp_")
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.__name__.endswith(self.DRAWING):
+            array = args[0] if args else kwargs["tensor"]
+            if isinstance(array, nn.Parameter):
+                return array
+        return func(*args, **kwargs or {})
+
+
+def uninitialised(build: Callable[[], N]) -> N:
+    """A network whose parameters are yet to be loaded.
+
+    All else is built as usual, since tables such as a transformer's relative positions are not
+    among the stored weights.
+    """
+    with global_seed(0), _SkipInitialisation():
+        return build()
+
+
+def _use_group_norm(module: nn.Module) -> None:
+    """Opacus's rule for the number of groups. The gains and shifts are kept."""
+    for name, child in module.named_children():
+        if isinstance(child, nn.BatchNorm2d):
+            norm = nn.GroupNorm(math.gcd(32, child.num_features // 2), child.num_features)
+            norm.weight, norm.bias = child.weight, child.bias
+            fused = [getattr(child, "act", nn.Identity())]  # timm may fuse an activation in.
+            setattr(module, name, nn.Sequential(norm, *fused))
+        else:
+            _use_group_norm(child)
+
+
+class Applied(nn.Module):
+    """A network followed by a function of its output and its input."""
+
+    def __init__(self, network: nn.Module, finish: Callable[[Any, Tensor], Tensor]) -> None:
+        super().__init__()
+        self.network = network
+        self.finish = finish
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.finish(self.network(images), images)

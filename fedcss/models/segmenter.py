@@ -1,0 +1,69 @@
+"""The segmentation network."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fedcss.core.memory import INFERENCE_BATCH, at_once
+from fedcss.device import autocast, device, precision
+from fedcss.models.encoders import build_encoder
+from fedcss.models.network import Network
+from fedcss.scenario.settings import Model
+
+
+def enlarge(maps: Tensor, size: Sequence[int]) -> Tensor:
+    """Bilinearly. Two matrix products are quicker than `interpolate`, above all backwards."""
+    identities = (torch.eye(side, dtype=maps.dtype, device=maps.device) for side in maps.shape[2:])
+    rows, columns = (
+        F.interpolate(identity[None], side, mode="linear")[0]
+        for identity, side in zip(identities, size, strict=True)
+    )
+    return rows.T @ (maps @ columns)
+
+
+class Prediction(NamedTuple):
+    maps: list[Tensor]
+    """The encoder's maps, unless it is frozen, and then the head's."""
+    small_logits: Tensor
+    """At the resolution of the head."""
+
+    def logits(self, size: Sequence[int]) -> Tensor:
+        return enlarge(self.small_logits, size)
+
+
+class Segmenter(Network):
+    def __init__(self, model: Model, image_size: int, classes: Sequence[str], *, load: bool):
+        encoder = build_encoder(model, image_size, load=load)
+        super().__init__(model, encoder, encoder.build_head(model), model.head_width, classes)
+        self.options = model
+
+    def forward(self, images: Tensor) -> Prediction:
+        with autocast():
+            maps = self.encoder(images)
+        decoded = self.decode(self.encoder.for_head(maps, self.options))
+        return Prediction(maps + decoded.maps, decoded.small_logits)
+
+    def decode(self, features: Tensor) -> Prediction:
+        """Everything after the encoder."""
+        with autocast():
+            hidden = self.head(features)
+        rows = self.rows
+        logits = F.conv2d(hidden.to(rows.dtype), rows[:, :-1, None, None], rows[:, -1])
+        return Prediction([hidden], logits.contiguous())
+
+    @torch.no_grad()
+    def encode(self, images: Tensor) -> Tensor:
+        """What `decode` takes, in half precision where the hardware computes in it."""
+        batches = images.split(at_once(INFERENCE_BATCH, images.shape[-1]))
+        with autocast():
+            maps = (self.encoder(batch.to(device())) for batch in batches)
+            return torch.cat([self.encoder.for_head(m, self.options).to(precision()) for m in maps])
+
+    @torch.no_grad()
+    def logits(self, features: Tensor, side: int) -> Iterator[Tensor]:
+        """Logits at `side` pixels for encoded images, a few at a time."""
+        for batch in features.split(at_once(INFERENCE_BATCH, side, len(self.classifier))):
+            yield self.decode(batch.to(device())).logits((side, side))

@@ -1,0 +1,93 @@
+"""Trying a network on images that have a shape but no values, which takes about a second."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+
+import torch
+from torch import Tensor, nn
+from torch._subclasses import FakeTensorMode
+
+from fedcss.core.errors import InputError
+from fedcss.device import global_seed, single_precision
+from fedcss.models.backbones import create_backbone, timm_configuration
+from fedcss.models.checkpoints import MisfitError, fitted
+from fedcss.models.extractors import Extractor, PatchExtractor
+from fedcss.models.network import uninitialised
+from fedcss.scenario.settings import Model
+
+IMAGES = 2
+"""The fewest that BatchNorm can train on."""
+
+
+def try_network(build: Callable[[], nn.Module], model: Model, size: int, *, train: bool) -> int:
+    """The values that training keeps for each image. Raises an InputError if the network fails."""
+    try:
+        with global_seed(0), single_precision():
+            with suppress(Exception):  # Some networks look at values, so real ones have the say.
+                network = _ready(build, train)
+                with FakeTensorMode(allow_non_fake_inputs=True):
+                    return _kept_values(network, size)
+            return _kept_values(_ready(build, train), size)
+    except InputError:
+        raise
+    except Exception as error:
+        cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+        native = timm_configuration(model).input_size[-1]
+        advice = "choose another backbone"
+        if size != native:
+            advice = f"try its own data.image_size, {native}, or another backbone"
+        failure = f"{model.timm_name} fails here on images of {size} pixels"
+        raise InputError(f"model.backbone: {failure} ({cause}); {advice}") from None
+
+
+@lru_cache
+def try_extractor(model: Model, size: int, *, patches: bool) -> None:
+    """Raise an InputError unless the backbone can describe an image, or each patch of it."""
+    random = model.model_copy(
+        update={"backbone": model.timm_name, "architecture": None, "pretrained": False}
+    )
+    kind = PatchExtractor if patches else Extractor
+    try_network(lambda: kind(random, size), model, size, train=False)
+
+
+@lru_cache
+def try_weights(model: Model, size: int, content: str | None) -> None:
+    """Raise an InputError unless the pretrained weights fit the network at this image size.
+
+    A file, whose digest is `content`, is read. Weights that are given by name are not downloaded.
+    """
+    configuration = timm_configuration(model)
+    native = configuration.input_size[-1]
+    if model.file:
+        uninitialised(lambda: create_backbone(model, size, load=True))
+    elif model.pretrained and configuration.fixed_input_size and size != native:
+        published = uninitialised(lambda: create_backbone(model, native, load=False))
+        network = uninitialised(lambda: create_backbone(model, size, load=False))
+        try:
+            fitted(network, published.state_dict())
+        except MisfitError as error:
+            raise InputError(
+                f"data.image_size: timm cannot adapt the weights of {model.timm_name} to {size} "
+                f"pixels ({error}); set it to {native}"
+            ) from None
+
+
+def _ready(build: Callable[[], nn.Module], train: bool) -> nn.Module:
+    network = uninitialised(build).train(train)
+    if not train:
+        network.requires_grad_(False)
+    return network.to(memory_format=torch.channels_last)
+
+
+def _kept_values(network: nn.Module, size: int) -> int:
+    kept: dict[int, Tensor] = {}
+
+    def note(array: Tensor) -> None:
+        whole = array if array._base is None else array._base
+        if not whole.is_leaf:
+            kept[id(whole)] = whole
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda nothing: nothing):
+        network(torch.zeros(IMAGES, 3, size, size))
+    return sum(array.numel() for array in kept.values()) // IMAGES

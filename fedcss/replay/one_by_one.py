@@ -1,0 +1,36 @@
+"""Replay from generators that take one source at a time. Each is cached when it is done."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from fedcss.core.payloads import Arrays, prefixed
+from fedcss.core.seeds import digest
+from fedcss.core.version import code_digest
+from fedcss.device import arithmetic, device
+from fedcss.replay.generator import Replay, ReplaySamples
+from fedcss.replay.singan.bank import resize
+from fedcss.store.arrays import arrays_digest
+from fedcss.store.cache import cached
+
+Generate = Callable[[Tensor, int, int], Arrays]
+"""From a picture (values from -1 to 1), a seed and a number of draws to `samples` and weights."""
+
+
+def generate_each(
+    options: Replay, size: int, make: Generate, sources: Tensor, seeds: Sequence[int], draws: int
+) -> ReplaySamples:
+    """Reduce each source to `size` pixels, call `make` on it, and enlarge the samples again."""
+    recipe = options.model_dump(exclude=set(Replay.model_fields) - {"generator"})
+    code, samples = code_digest(type(options).__module__), []
+    generators: Arrays = {}
+    for number, (source, seed) in enumerate(zip(sources, seeds, strict=True)):
+        side = min(size, source.shape[-1])
+        picture = resize(source[None].to(device()) / 127.5 - 1, (side, side))[0]
+        key = digest(arrays_digest({"source": source}), seed, draws, recipe, arithmetic(), code)
+        made = cached("generators", key, partial(make, picture, seed, draws))
+        samples.append(resize(made.pop("samples"), source.shape[1:]))
+        generators |= prefixed(f"{number}.", made)
+    return ReplaySamples(((torch.stack(samples, 1) + 1) * 127.5).round().byte(), generators)

@@ -1,0 +1,39 @@
+"""Replay from SinGANs (Shaham et al., ICCV 2019), which a site trains side by side as one bank."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from fedcss.replay.generator import Replay, ReplaySamples, Side
+from fedcss.replay.singan.schedule import PRESETS, GanSchedule, Preset
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class SinGAN(Replay):
+    """One SinGAN for each selected image, as in EndoCSS."""
+
+    preset: Preset = "fast"
+    size: Side | None = None
+    """This and the next two override the preset."""
+    iterations: PositiveInt | None = None
+    width: Annotated[int, Field(ge=8, multiple_of=8)] | None = None
+    guide: NonNegativeInt | None = None
+    """Start from the source itself at up to this size, instead of learning the coarse levels."""
+    start_level: NonNegativeInt = 1
+    """The coarsest level that gets fresh noise. From level 0 the layout changes too."""
+
+    @property
+    def schedule(self) -> GanSchedule:
+        changes = self.model_dump(
+            include={"size", "iterations", "width", "guide"}, exclude_none=True
+        )
+        return replace(PRESETS[self.preset], **changes)
+
+    def generate(self, sources: "Tensor", seeds: Sequence[int], draws: int) -> ReplaySamples:
+        from fedcss.replay.singan.sampling import generate
+
+        return generate(sources, seeds, draws, self.schedule, self.start_level)

@@ -1,0 +1,1 @@
+"""Statistics of features: Gaussian mixtures, moments and whitening."""
