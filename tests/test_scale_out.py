@@ -1,15 +1,18 @@
 """Beyond one Ray node: an existing cluster, and a real SuperLink. All of it on loopback."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
+import crowd
 import psutil
 import pytest
 import tiny
@@ -17,6 +20,10 @@ from PIL import Image
 from tiny import CLASSIFICATION, SEGMENTATION
 
 import fedcss
+from fedcss.engine.messages import Request
+from fedcss.experiment import deployed
+from fedcss.experiment.planning.plans import plan_runs
+from fedcss.runtime.isolation import isolated
 from fedcss.runtime.offline import offline_environment, quiet_home
 from fedcss.runtime.resources import worker_resources
 from fedcss.scenario.settings import Resources
@@ -141,3 +148,24 @@ def test_the_same_apps_run_on_a_superlink_with_each_site_in_its_own_folder(tmp_p
     model = tiny.model_of(result)
     assert [model[f"class:{label}/counts"].item() for label in labels.values()] == [14, 21]
     assert not (result.path / "private/sites").exists()
+
+
+def test_a_deployed_site_stops_if_new_data_move_its_test_images_into_training(tmp_path):
+    def ask(step, images):
+        shutil.rmtree(tmp_path / "data", ignore_errors=True)
+        hospital(tmp_path / "data", "nv", images)
+        node = {"site": "north", "root": str(tmp_path / "data"), "folder": str(tmp_path / "node")}
+        request = Request("north", 0, tmp_path, "train", step, 0, None, tmp_path / "upload")
+        return deployed._answer(plan, node, request)
+
+    sites = {"north": {"arrivals": [{"step": step, "classes": "nv"} for step in (0, 1)]}}
+    data = {"format": "ham10000", "root": "elsewhere", "image_size": 32}
+    path = tiny.write(tmp_path, CLASSIFICATION, sites=sites, data=data)
+    (plan,) = plan_runs([path], {}, where="deployed")
+    asked = [(0, 40), (1, 41), (1, 40), (0, 41), (1, 41)]
+    assert [bool(ask(*one).problems) for one in asked] == [False, True, False, False, False]
+
+
+def test_more_sites_work_at_once_than_the_drivers_cores_would_allow(tmp_path):
+    with closing(isolated(partial(crowd.meet, tmp_path), offline_environment)) as results:
+        assert next(results) == ["met"] * crowd.SITES

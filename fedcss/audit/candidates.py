@@ -44,7 +44,7 @@ def arrived(case: Case, step: Step, site: str) -> list[Candidate]:
 
 
 def replayed(case: Case, step: Step, site: str) -> Iterator[Candidate]:
-    """The images that the site picked at a step to imitate, and non-members as good as they are.
+    """The site's sources of replay at a step, and non-members that score as well as they do.
 
     Sources are those with the highest IoU, so they would stand out even if nothing leaked. Their
     controls are the held-out images that reach the IoU of the best image that was not picked.

@@ -63,7 +63,7 @@ class Channel:
         return self._exchange([one for one in requests if one.site not in silent], model)
 
     def relay(self, messages: Mapping[int, Arrays]) -> dict[int, Arrays]:
-        """One stage of secure aggregation, by seat."""
+        """One stage of secure aggregation, by each site's index."""
         sites, requests = list(self.client_indices), []
         for client_index, arrays in messages.items():
             save_arrays(path := self.spool / f"for-{client_index}.safetensors", arrays)

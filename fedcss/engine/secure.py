@@ -42,7 +42,7 @@ class SecureSum(Protocol):
         order: str,
         exchange: Callable[[str, dict[int, bytes]], dict[int, bytes]],
     ) -> Vector:
-        """At the server. `exchange` takes a stage's name and a message for each seat."""
+        """At the server. `exchange` takes a stage's name and a message for each client."""
 
     def answer(
         self, client_index: int, message: bytes, state: bytes, vector: Callable[[str], Vector]

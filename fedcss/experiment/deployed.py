@@ -1,5 +1,6 @@
 """The two apps on a real SuperLink: the server has no data, and each site only its own."""
 
+import json
 import logging
 import shutil
 from dataclasses import replace
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from fedcss.core.errors import InputError, RunError
 from fedcss.core.seeds import digest
+from fedcss.data.partition import ClientData
 from fedcss.data.source import source_of
 from fedcss.engine.events import Event, Outcome
 from fedcss.engine.messages import Reply, Request, Transport
@@ -18,7 +20,7 @@ from fedcss.experiment.planning.plans import plan_runs
 from fedcss.experiment.running.folders import make_job
 from fedcss.experiment.running.wiring import execute
 from fedcss.runtime import flower, secagg
-from fedcss.store.files import file_name, write_text
+from fedcss.store.files import file_name, write_json, write_text
 
 log = logging.getLogger("flwr")
 
@@ -49,13 +51,36 @@ def _answer(plan: Plan, node: flower.Config, request: Request) -> Reply:
         if (request.action, request.round) == ("train", 0):
             # What a broken-off attempt at this step has prepared may be of other data.
             shutil.rmtree(folder / "scratch" / str(request.step), ignore_errors=True)
-        reply = _host(plan, own.site, node.get("root")).answer(own)
+        host = _host(plan, own.site, node.get("root"))
+        _keep_parts_apart(host.holdings, folder / "parts.json", anew=_begins_run(plan, own))
+        reply = host.answer(own)
     except (InputError, RunError, KeyError, ValueError) as error:
         reply = Reply(problems=(f"check --node-config and the data: {error!r}",))
     if not reply.problems:
         return reply
     log.error("\n".join(reply.problems))
     return Reply(problems=("the cause is in the log of its SuperNode",))
+
+
+def _begins_run(plan: Plan, request: Request) -> bool:
+    """Say whether the site can have trained on nothing yet."""
+    first = (request.action, request.round) == ("train", 0)
+    return request.step == 0 and (first or not plan.sites[request.site].present(0))
+
+
+def _keep_parts_apart(held: ClientData, record: Path, *, anew: bool) -> None:
+    """Refuse a change of the site's data that has moved a group into or out of training.
+
+    The server cannot see such a change, and would go on to score images that were trained on.
+    """
+    parts = {item.group: part for part, items in held.items.items() for item in items}
+    earlier = {} if anew or not record.is_file() else json.loads(record.read_bytes())
+    if moved := [group for group, part in parts.items() if earlier.get(group, part) != part]:
+        raise InputError(
+            f"the data have changed during the run, and the split with them ({len(moved)} groups, "
+            f"such as {moved[0]}); restore the data, or give each image its part in a column split"
+        )
+    write_json(record, earlier | parts)
 
 
 def _run_folder(plan: Plan, parent: Path, request: Request) -> Path:

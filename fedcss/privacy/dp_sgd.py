@@ -1,6 +1,6 @@
 """DP-SGD with Opacus's optimiser, one unit at a time.
 
-A unit's images and all the replay that imitates them make one gradient, which is then clipped.
+A unit's images and all the replay generated from them make one gradient, which is then clipped.
 So any loss may be used, even one that couples the examples of a batch.
 """
 

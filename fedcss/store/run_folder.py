@@ -58,7 +58,7 @@ class RunFolder:
         return self.path / "models" / f"{unique}.safetensors"
 
     def record(self, step: int, name: str) -> Path:
-        """What the audit reads: `model` as it was after a step, or an upload, `<seat>-<round>`."""
+        """Name what the audit reads: the `model` after a step, or an upload, `<client>-<round>`."""
         return self.private / "record" / f"{step}-{name}.safetensors"
 
     def holds_scenario(self, path: Path) -> bool:

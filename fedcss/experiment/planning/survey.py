@@ -57,7 +57,7 @@ def survey(source: Source, task: Task, origin: str = "") -> Survey:
         items = [replace(i, classes=c.classes) for i, c in zip(items, shown, strict=True)]
     if strays := source.passed_over(items):
         remarks.append(
-            f"files that are not images, and are not used: {len(strays)}, such as {strays[0]}"
+            f"files among the data that are not used: {len(strays)}, such as {strays[0]}"
         )
     ungrouped = sum(not has_group(item) for item in items)
     grouped = 2 * ungrouped < len(items)

@@ -59,7 +59,7 @@ def read_client_config(path: Path) -> ClientConfig:
 
 
 def read_client_configs(folder: RunFolder) -> list[ClientConfig]:
-    """Read every site's brief, in site order."""
+    """Read every site's configuration, in site order."""
     paths = folder.private.glob(f"sites/*/{CONFIG_FILE}")
     client_indices = {int(path.parent.name.partition("-")[0]): path for path in paths}
     return [

@@ -1,6 +1,6 @@
 """Opening a run folder of format 1, whose data were split and hashed by other rules.
 
-Such a run keeps the split that it was made with, which its sites' briefs record.
+Such a run keeps the split that it was made with, which its sites' own folders record.
 """
 
 from collections.abc import Mapping

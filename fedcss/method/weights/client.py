@@ -115,7 +115,7 @@ class WeightsClient(Client):
         return {module: factor for module, factor in factors.items() if factor}
 
     def _units(self) -> list[Tensor]:
-        """The examples of each image or group. Replay belongs to the unit that it imitates."""
+        """The examples of each image or group. Replay belongs to the unit that it came from."""
         assert self.context.mechanism
         origins = [(one.item.id, one.item.group) for one in self.context.view.examples]
         members = defaultdict(list)
