@@ -9,13 +9,14 @@ import torch
 from test_backbones import TRAINED
 
 from fedcss.core import version
+from fedcss.core.errors import DamagedFileError
 from fedcss.method.classification.client import ClassificationClient
 from fedcss.method.protocol import ClientContext
 from fedcss.replay.buffer import ReplayBuffer
 from fedcss.replay.herding import recall_exemplars
 from fedcss.scenario.settings import Participation
 from fedcss.scenario.timeline import Step
-from fedcss.store.arrays import DamagedFileError, save_arrays
+from fedcss.store.arrays import save_arrays
 from fedcss.store.files import cache_folder
 
 

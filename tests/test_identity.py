@@ -14,7 +14,8 @@ from tiny import CLASSIFICATION, SEGMENTATION
 
 import fedcss
 from fedcss.core import version
-from fedcss.store.arrays import DamagedFileError, load_arrays, save_arrays
+from fedcss.core.errors import DamagedFileError
+from fedcss.store.arrays import load_arrays, save_arrays
 from fedcss.store.journal import Journal
 from fedcss.store.run_folder import RunFolder
 

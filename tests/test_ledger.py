@@ -11,7 +11,7 @@ import vectors
 from safetensors.torch import load_file
 
 import fedcss
-from fedcss.core.errors import InputError
+from fedcss.core.errors import DamagedFileError, InputError
 from fedcss.core.payloads import Payload
 from fedcss.engine.ledger import COPIES, Ledger
 from fedcss.engine.loop import Federation, Stage
@@ -24,7 +24,7 @@ from fedcss.method.weights.client import WeightsClient
 from fedcss.privacy.accounting import Terms, epsilon_spent
 from fedcss.runtime import secagg
 from fedcss.scenario.settings import DifferentialPrivacy
-from fedcss.store.arrays import DamagedFileError, save_arrays
+from fedcss.store.arrays import save_arrays
 from fedcss.store.run_folder import RunFolder
 
 HELD = {("north", "a"): vectors.cloud(0, 30), ("north", "b"): vectors.cloud(1, 30)}

@@ -1,4 +1,4 @@
-"""The two ways in which fedcss fails on purpose."""
+"""The ways in which fedcss fails on purpose."""
 
 
 class InputError(Exception):
@@ -14,3 +14,7 @@ class InputError(Exception):
 
 class RunError(Exception):
     """A run could not be finished, for a reason that the message explains in full."""
+
+
+class DamagedFileError(RunError):
+    """A file that fedcss has stored is missing, unreadable, or not as it was written."""

@@ -11,10 +11,9 @@ from pathlib import Path
 from filelock import FileLock
 from pydantic import PositiveInt, TypeAdapter, ValidationError
 
-from fedcss.core.errors import InputError
+from fedcss.core.errors import DamagedFileError, InputError
 from fedcss.core.seeds import digest
 from fedcss.privacy.accounting import Terms, composed_epsilon
-from fedcss.store.arrays import DamagedFileError
 from fedcss.store.files import private_folder, write_bytes, write_text
 
 COPIES = ("ledger.json", "ledger-copy.json")

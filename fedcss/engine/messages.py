@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
-from fedcss.core.errors import InputError, RunError
+from fedcss.core.errors import DamagedFileError, InputError, RunError
 
 Action = Literal["begin", "train", "mask", "validate", "remember", "evaluate"]
 
@@ -55,8 +55,6 @@ class Reply:
         if self.bad_input:
             raise InputError(*self.problems)
         if self.problems:
-            from fedcss.store.arrays import DamagedFileError  # It loads torch.
-
             where = f"step {request.step}, round {request.round}"
             error = DamagedFileError if self.damaged else RunError
             raise error(f"site '{request.site}' failed at {where}: {'; '.join(self.problems)}")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fedcss.core.errors import RunError
+from fedcss.core.errors import DamagedFileError, RunError
 from fedcss.core.payloads import MEMORY, Arrays, without
 from fedcss.device import unused_gpu, within
 from fedcss.engine import results
@@ -16,7 +16,7 @@ from fedcss.engine.messages import Transport, WorkerLostError
 from fedcss.engine.plan import Plan, strategy_of
 from fedcss.engine.secure import SecureSum
 from fedcss.engine.site import own_arrays
-from fedcss.store.arrays import DamagedFileError, load_arrays, save_arrays
+from fedcss.store.arrays import load_arrays, save_arrays
 from fedcss.store.run_folder import FORMAT, RunFolder
 
 SITE_STATE = ("shelf", "own", "previous", "scratch")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from fedcss.core.errors import InputError, RunError
+from fedcss.core.errors import DamagedFileError, InputError, RunError
 from fedcss.core.labels import class_key
 from fedcss.core.payloads import Arrays, Payload, by_class
 from fedcss.core.seeds import digest
@@ -28,7 +28,7 @@ from fedcss.privacy.accounting import Terms
 from fedcss.privacy.noise import Mechanism
 from fedcss.scenario.settings import Settings
 from fedcss.scenario.timeline import Step
-from fedcss.store.arrays import DamagedFileError, arrays_digest, load_arrays, save_arrays
+from fedcss.store.arrays import arrays_digest, load_arrays, save_arrays
 from fedcss.store.cache import once
 from fedcss.store.client_state import ClientState
 from fedcss.store.files import explain

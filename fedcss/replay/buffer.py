@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fedcss.core.errors import DamagedFileError
 from fedcss.core.payloads import Arrays
-from fedcss.store.arrays import DamagedFileError, load_arrays, save_arrays
+from fedcss.store.arrays import load_arrays, save_arrays
 from fedcss.store.files import write_json
 
 RECORD, SAMPLES, GENERATORS = "replay-{}.json", "replay-{}.safetensors", "generators-{}.safetensors"

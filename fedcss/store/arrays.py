@@ -7,14 +7,10 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from fedcss.core.errors import RunError
+from fedcss.core.errors import DamagedFileError
 from fedcss.core.payloads import Arrays
 from fedcss.store.checksums import BLANK, is_intact, seal
 from fedcss.store.files import atomic
-
-
-class DamagedFileError(RunError):
-    """A file of arrays is missing, unreadable, or not as it was written."""
 
 
 def save_arrays(path: Path, arrays: Arrays, *, private: bool = True) -> None:

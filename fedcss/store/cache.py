@@ -13,9 +13,10 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 
+from fedcss.core.errors import DamagedFileError
 from fedcss.core.payloads import Arrays
 from fedcss.core.seeds import digest
-from fedcss.store.arrays import DamagedFileError, load_arrays, save_arrays
+from fedcss.store.arrays import load_arrays, save_arrays
 from fedcss.store.eviction import make_room, note_use
 from fedcss.store.files import cache_folder, private_folder
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
-from fedcss.store.arrays import DamagedFileError, load_arrays
+from fedcss.core.errors import DamagedFileError
+from fedcss.store.arrays import load_arrays
 from fedcss.store.files import write_text
 
 

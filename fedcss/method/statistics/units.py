@@ -6,9 +6,9 @@ from collections import Counter
 import torch
 from torch import Tensor
 
+from fedcss.core.errors import DamagedFileError
 from fedcss.data.view import View
 from fedcss.method.protocol import ClientContext
-from fedcss.store.arrays import DamagedFileError
 from fedcss.store.files import write_json
 
 FILE = "counted-{}.json"

@@ -1,13 +1,13 @@
 """The public whitening that a scenario asks for."""
 
-from fedcss.core.errors import InputError
+from fedcss.core.errors import DamagedFileError, InputError
 from fedcss.core.payloads import Arrays, prefixed
 from fedcss.data.view import View
 from fedcss.method.statistics.base import WHITENING
 from fedcss.models.features import features_of, identity
 from fedcss.scenario.settings import Settings
 from fedcss.stats.whitening import fit_whitening
-from fedcss.store.arrays import DamagedFileError, load_arrays
+from fedcss.store.arrays import load_arrays
 
 
 def public_whitening(public: View, settings: Settings) -> Arrays:
