@@ -77,7 +77,7 @@ class Strict(TorchDispatchMode):
     def note(self, operator):
         frames = [frame for frame in traceback.extract_stack() if "/fedcss/" in frame.filename]
         names = {frame.name for frame in frames}
-        if "train_round" in names and "holding" not in names:  # The teacher moves in once.
+        if "train_round" in names and "with_weights" not in names:  # The teacher moves in once.
             self.waits[f"{frames[-1].filename}:{frames[-1].lineno} {operator}"] += 1
 
 

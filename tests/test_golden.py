@@ -22,6 +22,8 @@ from fedcss.strategies.ilt import ILT
 from fedcss.strategies.lwf import LwF
 from fedcss.strategies.mib import MiB
 from fedcss.strategies.plop import PLOP
+from fedcss.strategies.plop.labels import relabel_background
+from fedcss.strategies.plop.pod import local_pod
 from fedcss.strategies.rcil import RCIL, twins
 
 FOLDER = Path(os.environ.get("FEDCSS_GOLDEN") or Path(__file__).parent / "golden")
@@ -179,7 +181,7 @@ def test_local_pod():
     data = golden("plop_pod")
     batch = batch_from(data)
     pairs = zip(batch.student.maps, batch.teacher.maps, strict=True)
-    distances = torch.stack([distillation.local_pod(*pair) for pair in pairs])
+    distances = torch.stack([local_pod(*pair) for pair in pairs])
     assert_matches(distances, data["layer_distance"][:-1])
     loss = PLOP(name="plop").pod_loss(batch)
     assert_matches(loss, data["pod"])
@@ -194,7 +196,7 @@ def test_pseudo_labels(case):
     batch = batch_from(data, data[f"{case}_thresholds"])
     uncertainty = pseudo_labels.uncertainty(batch.teacher_logits, int(data["n_total"]))
     assert_matches(uncertainty, data["uncertainty"])
-    labels, factor = pseudo_labels.relabel_background(
+    labels, factor = relabel_background(
         batch.labels, batch.teacher_logits, batch.calibration[0], batch.labelled
     )
     assert torch.equal(labels, data[f"{case}_labels"].long())

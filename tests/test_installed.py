@@ -21,7 +21,12 @@ def test_the_demos_run_from_a_wheel_and_replay_keeps_what_fine_tuning_forgets(tm
         shutil.copy(ROOT / name, source)
     install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, source]
     subprocess.run(install, check=True)
-    for name in ("strategies/plop.py", "scenarios/skin7.yaml", "learning/__init__.pyi", "py.typed"):
+    for name in (
+        "strategies/plop/pod.py",
+        "scenarios/skin7.yaml",
+        "learning/__init__.pyi",
+        "py.typed",
+    ):
         assert (site / "fedcss" / name).is_file()
 
     elsewhere = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}

@@ -9,7 +9,6 @@ from fedcss import InputError
 from fedcss.aggregators.fedavg import FedAvg
 from fedcss.core.labels import IGNORE
 from fedcss.device import seeded
-from fedcss.losses import distillation
 from fedcss.losses.cross_entropy import cross_entropy_map
 from fedcss.losses.pseudo_labels import confident_labels
 from fedcss.losses.san_ce import self_adaptive_noise
@@ -24,6 +23,7 @@ from fedcss.scenario.settings import Data, Model, Settings, Training
 from fedcss.scenario.timeline import Step
 from fedcss.strategies.mib import MiB
 from fedcss.strategies.plop.labels import relabel_background
+from fedcss.strategies.plop.pod import local_pod
 
 RESNET = Model(backbone="test_resnet", pretrained=False, head_width=8)
 TRANSFORMER = Model(backbone="test_vit", pretrained=False, head_width=8)
@@ -82,7 +82,7 @@ def test_the_teacher_cannot_overrule_a_class_that_is_labelled_again():
 
 def test_pod_has_no_gradient_where_the_maps_agree():
     maps = torch.randn(2, 3, 3, 9, requires_grad=True)
-    distillation.local_pod(maps, maps.detach()).backward()
+    local_pod(maps, maps.detach()).backward()
     assert (maps.grad == 0).all()
 
 

@@ -82,7 +82,7 @@ def test_a_run_on_two_ray_nodes_uses_both_and_ships_its_code(tmp_path, fresh_cac
             workers = [one for one in below if one.name().startswith("ray::ClientApp")]
             assert len({worker.ppid() for worker in workers}) == 2
             assert list(
-                scratch.glob("ray/session_*/runtime_resources/*/*/fedcss/strategies/plop.py")
+                scratch.glob("ray/session_*/runtime_resources/*/*/fedcss/strategies/plop/pod.py")
             )
             command.communicate(timeout=300)
         assert (command.returncode, cluster.poll()) == (0, None)
