@@ -31,7 +31,7 @@ def senders(result, step):
 
 @pytest.mark.parametrize("base", [SEGMENTATION, CLASSIFICATION])
 def test_the_saved_model_reproduces_the_reported_score(tmp_path, base, fresh_cache):
-    result = tiny.run(tmp_path, base, {"training.updates": 10})
+    result = tiny.run(tmp_path, base, {"training.updates": 10} if "training" in base else {})
     fresh_cache()
     (plan,) = fedcss.check(result.path / "scenario.yaml")
     scenario, classes = plan.scenario, tuple(result.summary["classes"])

@@ -147,5 +147,5 @@ def _defaults() -> dict[str, list[Any]]:
         for key, field in options.model_fields.items():
             if not field.is_required():
                 default = field.get_default(call_default_factory=True)
-                defaults[key].append(to_jsonable_python(default))
+                defaults[key].append(to_jsonable_python(default, serialize_unknown=True))
     return defaults
