@@ -32,7 +32,8 @@ def write_arrivals(plan: Plan, folder: RunFolder) -> None:
         view = plan.arriving(name, step) if counted else None
         counts = Counter(c for example in (view.examples if view else ()) for c in example.classes)
         rows += [(step.index, name, c, counts[c] if counted else "") for c in labels]
-        rows += [(step.index, name, "", "")] * (site.present(step.index) and not labels)
+        if site.present(step.index) and not labels:
+            rows.append((step.index, name, "", ""))
     write_csv(folder.table("arrivals"), ("step", "site", "class", "images"), rows)
 
 

@@ -140,4 +140,5 @@ def _first_sites(plan: Plan) -> list[str]:
 
 
 def _cut(plan: Plan) -> str:
-    return f" at the first {MOST_SITES} of {len(plan.sites)} sites" * (len(plan.sites) > MOST_SITES)
+    count = len(plan.sites)
+    return f" at the first {MOST_SITES} of {count} sites" if count > MOST_SITES else ""

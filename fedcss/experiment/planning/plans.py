@@ -47,8 +47,9 @@ def plan_runs(
             problems.append(f"{draft.origin}: name: a different run is also named '{name}'")
     if problems:
         problems = list(dict.fromkeys(problems))
-        more = [f"... and {len(problems) - MOST_LISTED} more"] * (len(problems) > MOST_LISTED)
-        raise InputError(*problems[:MOST_LISTED], *more)
+        if (more := len(problems) - MOST_LISTED) > 0:
+            problems[MOST_LISTED:] = [f"... and {more} more"]
+        raise InputError(*problems)
     return list(plans.values())
 
 
@@ -105,7 +106,9 @@ class Planner:
         sites = _sites(scenario, known)
         problems += timeline_problems(sites, scenario.task, known or None)
         if not any(site.arrivals for site in sites.values()):
-            problems += unread or [(("sites",), "no class is known; list them")] * (not problems)
+            problems += unread
+            if not problems:
+                problems.append((("sites",), "no class is known; list them"))
             return None
         plan = make_plan(scenario, sites, {})
         problems += [*conflicts(plan, self.where), *unread]
