@@ -137,7 +137,8 @@ def test_what_check_accepts_goes_all_the_way(tmp_path, seed):
     try:
         table = fedcss.predict(bundle, image, tmp_path / "out", site=site)
     except fedcss.InputError as error:
-        assert "released" in str(error) and result.final.get("miou_foreground", 0) == 0
-        assert result.final.get("accuracy", 0) == 0
+        assert "nothing was released" in str(error)
+        learnt = result.final.get("miou_foreground") or result.final.get("accuracy")
+        assert not (learnt and read_csv(result.path / "releases.csv"))
     else:
         assert [row["image"] for row in read_csv(table)] == [str(image)]
