@@ -80,7 +80,7 @@ def test_the_json_schema_is_current_and_accepts_the_shipped_scenarios():
 
 
 def test_every_link_leads_somewhere():
-    for page in (*DOCS.glob("*.md"), DOCS.parent / "README.md"):
+    for page in (*DOCS.rglob("*.md"), DOCS.parent / "README.md"):
         for target, anchor in re.findall(
             r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")
         ):

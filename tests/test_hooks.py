@@ -11,7 +11,7 @@ from tiny import SEGMENTATION
 
 import fedcss
 
-ANCHORED = examples("plugins.md", "python")[0]
+ANCHORED = examples("plugins/strategies.md", "python")[0]
 IMPORTS = """
 import torch
 from fedcss import InputError, learning

@@ -9,7 +9,7 @@ from test_docs import examples
 
 import fedcss
 
-(SOURCE,) = examples("plugins.md", "python")
+(SOURCE,) = examples("plugins/strategies.md", "python")
 
 
 def test_a_file_runs_on_ray_and_a_bundle_runs_it_only_if_trusted(tmp_path):

@@ -7,7 +7,7 @@ from pathlib import Path
 from fedcss.core.imports import imported_names
 from fedcss.core.seeds import digest, file_digest
 
-VERSION = "0.3.0"
+VERSION = "0.4.0"
 
 
 @cache

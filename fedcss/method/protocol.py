@@ -139,7 +139,7 @@ class Strategy(Named):
     A strategy makes three things: a `client` for each request to a site, one `server`, and a
     `predictor` for scoring. It also declares what its sites send, so that the gate can check every
     message. Most methods need only a loss or a summary, and derive from one of the base classes in
-    docs/plugins.md instead.
+    docs/plugins/strategies.md instead.
     """
 
     task: ClassVar[Task]
