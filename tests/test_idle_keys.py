@@ -26,6 +26,7 @@ def check(folder, document, overrides=None):
         (CLASSIFICATION | {"sites": {"count": 2}}, "sites.alpha", 0.1),
         (CLASSIFICATION | {"privacy": {"dp": {"epsilon": 1}}}, "privacy.dp.clip", 2),
         (CLASSIFICATION | {"strategy": {"name": "lwf"}}, "model.layers", 2),
+        (CLASSIFICATION | {"strategy": {"name": "lwf"}}, "training.dice_weight", 1),
         (SEGMENTATION, "model.layers", 2),
         (SEGMENTATION, "training.views", 2),
         (SEGMENTATION | {"strategy": {"name": "mib"}}, "strategy.noise_std", 0.5),

@@ -172,6 +172,10 @@ class Training(Schedule):
     """Batches are always full: a small site repeats images under other crops."""
     milestones: tuple[Fraction, ...] = ()
     """The shares of a step after which the rate falls tenfold. By default it decays smoothly."""
+    dice_weight: Annotated[float, Field(ge=0, le=1000)] = 0.0
+    """In segmentation, the weight of a soft Dice loss that is added to the cross-entropy."""
+    focal_gamma: Annotated[float, Field(ge=0, le=10)] = 0.0
+    """Above 0, the cross-entropy becomes the focal loss with this exponent. 2 is usual."""
     smallest_crop: Annotated[float, Field(ge=0.001, le=1)] = 0.5
     """The smallest random crop, as a share of the image's area."""
     flips: Literal["horizontal", "both"] = "horizontal"

@@ -92,7 +92,7 @@ def _of_the_network(scenario: Scenario) -> Iterator[Idle]:
         if scenario.model.group_norm == "head":
             yield Idle(("model.group_norm",), "a classifier has no head to normalise", STRATEGY)
         keys = ("model.head_width", "model.output_stride", "training.loss_stride", "training.views")
-        yield Idle(keys, "it is for segmentation", STRATEGY)
+        yield Idle((*keys, "training.dice_weight"), "it is for segmentation", STRATEGY)
         yield Idle(("model.layers",), "a trained classifier reads the last layer alone", STRATEGY)
         return
     if re.search("resne|res2ne", backbone):

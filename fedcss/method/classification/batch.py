@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fedcss.losses.focal import focal
 from fedcss.models.classifier import Classifier, ClassifierOutput
 from fedcss.scenario.timeline import Step
 
@@ -30,6 +31,8 @@ class Batch:
     previous: Callable[[], Classifier]
     specialist: Classifier | None = None
     """DR's expert on the new classes, or in End2End's last rounds the model before them."""
+    focal_gamma: float = 0
+    """The scenario's `training.focal_gamma`, which `cross_entropy` applies."""
 
     @property
     def step(self) -> Step:
@@ -54,5 +57,12 @@ class Batch:
             return self.specialist(self.images)
 
     def cross_entropy(self) -> Tensor:
-        """Over all classes but the foreign ones."""
-        return F.cross_entropy(self.student.logits.masked_fill(self.foreign, -1e4), self.labels)
+        """Return the mean supervised loss, over all classes but the `foreign` ones.
+
+        The scenario's focal loss acts here, so it composes with every method that calls this.
+        """
+        logits = self.student.logits.masked_fill(self.foreign, -1e4)
+        if not self.focal_gamma:
+            return F.cross_entropy(logits, self.labels)
+        losses = F.cross_entropy(logits, self.labels, reduction="none")
+        return focal(losses, self.focal_gamma).mean()

@@ -117,6 +117,7 @@ class ClassificationClient(WeightsClient):
                     network,
                     lambda: self._teacher,
                     specialist,
+                    self.training.focal_gamma,
                 )
             )
 

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from fedcss.losses.cross_entropy import cross_entropy_map
+from fedcss.losses.dice import dice_loss
 from fedcss.losses.distillation import fold_logits
+from fedcss.losses.focal import focal
 from fedcss.models.segmenter import Prediction
 from fedcss.scenario.timeline import Step
 
@@ -41,6 +43,10 @@ class Batch:
     auxiliary: nn.Module | None = None
     network: nn.Module | None = None
     """The network that is being trained, for a loss that uses a module added in `build`."""
+    dice_weight: float = 0
+    """The scenario's `training.dice_weight`, which `cross_entropy` applies."""
+    focal_gamma: float = 0
+    """The scenario's `training.focal_gamma`, which `cross_entropy` applies."""
 
     @property
     def step(self) -> Step:
@@ -95,10 +101,25 @@ class Batch:
     def cross_entropy(
         self, background: Tensor, labels: Tensor | None = None, scepticism: float = 0
     ) -> Tensor:
-        """For each pixel, with the label 0 read as any of the `background` classes."""
+        """Return the supervised loss of each pixel, shaped (images, height, width).
+
+        The label 0 is read as any of the `background` classes: pass `background`, `foreign` or
+        `unlabelled`. The share `scepticism` of a pixel's loss reads it as true background all the
+        same. Pass `labels` to use pseudo-labels in place of the batch's own.
+
+        The scenario's SAN-CE, background weight, focal loss and Dice term all act here, so they
+        compose with every method whose objective calls this. Dice belongs to the whole batch, so it
+        is added to every pixel alike.
+        """
         labels = self.labels if labels is None else labels
-        losses = cross_entropy_map(self.perturb(self.logits), labels, background, scepticism)
-        return losses.where(labels != 0, self.background_weight * losses)
+        logits = self.perturb(self.logits)
+        losses = cross_entropy_map(logits, labels, background, scepticism)
+        if self.focal_gamma:
+            losses = focal(losses, self.focal_gamma)
+        losses = losses.where(labels != 0, self.background_weight * losses)
+        if self.dice_weight:
+            losses = losses + self.dice_weight * dice_loss(logits, labels, background, scepticism)
+        return losses
 
     @property
     def _channels(self) -> Tensor:

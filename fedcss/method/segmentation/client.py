@@ -193,6 +193,8 @@ class SegmentationClient(WeightsClient):
             activated=network.encoder.activated,
             auxiliary=auxiliary,
             network=network,
+            dice_weight=self.training.dice_weight,
+            focal_gamma=self.training.focal_gamma,
         )
 
         def loss_of(indices: Tensor) -> Tensor:
