@@ -17,7 +17,7 @@ from fedcss.replay.buffer import GENERATORS, RECORD, SAMPLES, read_record
 from fedcss.store.arrays import load_arrays
 
 Measure = Callable[[Tensor, Tensor], float]
-"""Of a picture and its source, both (3, size, size) from 0 to 1."""
+"""Of a picture and its source, both (3, height, width) from 0 to 1."""
 
 SIDE, PATCH, GALLERY, CONTROLS = 64, 7, 200, 3
 FLAT = 0.02

@@ -13,6 +13,7 @@ from pydantic import Field, NonNegativeInt
 
 from fedcss.core.labels import Task
 from fedcss.core.seeds import derive_seed, digest
+from fedcss.core.sizes import sides
 from fedcss.data.masks import Mask
 from fedcss.data.source import Item, Source
 
@@ -111,14 +112,14 @@ class Synthetic(Source):
 
     def _paint(self, look: Look, random: np.random.Generator) -> Field2D:
         cells = Image.fromarray(random.standard_normal((look.grain, look.grain), dtype=np.float32))
-        texture = np.asarray(cells.resize((self.image_size,) * 2, Image.Resampling.BICUBIC))
+        texture = np.asarray(cells.resize(sides(self.image_size)[::-1], Image.Resampling.BICUBIC))
         colour = np.array(look.colour) + random.normal(0, 0.03, 3)
         return np.asarray(colour * (1 + look.contrast * texture[..., None]), dtype=np.float64)
 
     def _plane(self) -> NDArray[np.complex128]:
         """Each pixel's position as a complex number, from -1-1j to 1+1j."""
-        axis = np.linspace(-1, 1, self.image_size)
-        return np.asarray(axis[None] + 1j * axis[:, None], dtype=np.complex128)
+        down, across = (np.linspace(-1, 1, side) for side in sides(self.image_size))
+        return np.asarray(across[None] + 1j * down[:, None], dtype=np.complex128)
 
     def _random(self, *purpose: str) -> np.random.Generator:
         return np.random.default_rng(derive_seed(self.seed, *purpose))

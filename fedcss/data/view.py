@@ -10,6 +10,7 @@ from PIL import Image
 
 from fedcss.core.labels import IGNORE, fold
 from fedcss.core.seeds import derive_seed, digest
+from fedcss.core.sizes import sides
 from fedcss.data.masks import VOID
 from fedcss.data.partition import ClientData
 from fedcss.data.source import Item, Part, Source
@@ -80,11 +81,13 @@ class View:
         ]
 
     def images(self) -> NDArray[np.uint8]:
-        """Decode to (examples, 3, size, size)."""
-        size = self.source.image_size
-        pixels = np.empty((len(self), 3, size, size), np.uint8)
+        """Decode to (examples, 3, height, width)."""
+        height, width = sides(self.source.image_size)
+        pixels = np.empty((len(self), 3, height, width), np.uint8)
         for at, example in enumerate(self.examples):
-            image = self.source.image(example.item).resize((size, size), Image.Resampling.BICUBIC)
+            image = self.source.image(example.item).resize(
+                (width, height), Image.Resampling.BICUBIC
+            )
             pixels[at] = np.asarray(image).transpose(2, 0, 1)
         return pixels
 
@@ -100,16 +103,16 @@ class View:
         return np.stack(changed).transpose(0, 3, 1, 2)
 
     def label_maps(self, classes: Sequence[str]) -> NDArray[np.uint8]:
-        """Paint (examples, size, size) indices into `classes`.
+        """Paint (examples, height, width) indices into `classes`.
 
         Every mask is painted, so that an unlabelled lesion leaves background, not what lies below.
         """
-        size = self.source.image_size
-        maps = np.zeros((len(self), size, size), np.uint8)
+        height, width = sides(self.source.image_size)
+        maps = np.zeros((len(self), height, width), np.uint8)
         for painted, example in zip(maps, self.examples, strict=True):
             labels = {fold(name): classes.index(name) for name in example.classes} | {VOID: IGNORE}
             for name, mask in self.source.read_masks(example.item).items():
-                inside = Image.fromarray(mask).resize((size, size), Image.Resampling.NEAREST)
+                inside = Image.fromarray(mask).resize((width, height), Image.Resampling.NEAREST)
                 painted[np.asarray(inside)] = labels.get(fold(name), 0)
         return maps
 

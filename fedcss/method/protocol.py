@@ -120,12 +120,12 @@ class Predictor(ABC):
     def scores(self, view: View) -> Iterator["Tensor"]:
         """Yield the scores of the view's images, in order and a few images at a time.
 
-        They are shaped (images, classes), or (images, classes, size, size) in segmentation.
+        They are shaped (images, classes), or (images, classes, height, width) in segmentation.
         """
 
     @abstractmethod
     def module(self) -> "nn.Module":
-        """Return the same model as one network, on (images, 3, size, size) from 0 to 255."""
+        """Return the same model as one network, on (images, 3, height, width) from 0 to 255."""
 
 
 def is_shipped(cls: type) -> bool:

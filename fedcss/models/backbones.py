@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from fedcss.core.errors import InputError
 from fedcss.core.seeds import file_digest
+from fedcss.core.sizes import Size
 from fedcss.models.checkpoints import load_checkpoint
 from fedcss.scenario.options import unknown
 from fedcss.scenario.settings import WEIGHT_FILES, Model
@@ -66,7 +67,7 @@ def weights_digest(model: Model) -> str | None:
     return file_digest(file) if file else None
 
 
-def create_backbone(model: Model, image_size: int, *, load: bool, **options: Any) -> Any:
+def create_backbone(model: Model, image_size: Size, *, load: bool, **options: Any) -> Any:
     """The network without its classifier; with `load`, holding its pretrained weights."""
     if timm_configuration(model).fixed_input_size:
         options["img_size"] = image_size
@@ -118,5 +119,5 @@ class Normalise(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
-        side = images.shape[-1] // self.patch * self.patch
-        return images if side == images.shape[-1] else F.interpolate(images, side, mode="bilinear")
+        size = tuple(side // self.patch * self.patch for side in images.shape[2:])
+        return images if size == images.shape[2:] else F.interpolate(images, size, mode="bilinear")

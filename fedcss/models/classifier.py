@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fedcss.core.sizes import Size
 from fedcss.device import autocast
 from fedcss.models.backbones import Normalise, create_backbone
 from fedcss.models.network import Network
@@ -19,7 +20,7 @@ class ClassifierOutput(NamedTuple):
 
 
 class PooledEncoder(nn.Module):
-    def __init__(self, model: Model, image_size: int, *, load: bool) -> None:
+    def __init__(self, model: Model, image_size: Size, *, load: bool) -> None:
         super().__init__()
         self.backbone = create_backbone(model, image_size, load=load)
         self.normalise = Normalise(self.backbone)
@@ -33,7 +34,7 @@ class PooledEncoder(nn.Module):
 
 
 class Classifier(Network):
-    def __init__(self, model: Model, image_size: int, classes: Sequence[str], *, load: bool):
+    def __init__(self, model: Model, image_size: Size, classes: Sequence[str], *, load: bool):
         encoder = PooledEncoder(model, image_size, load=load)
         super().__init__(model, encoder, nn.Module(), encoder.width, classes)
 
@@ -47,7 +48,7 @@ class CosineClassifier(Classifier):
 
     FIRST_SCALE = 10.0
 
-    def __init__(self, model: Model, image_size: int, classes: Sequence[str], *, load: bool):
+    def __init__(self, model: Model, image_size: Size, classes: Sequence[str], *, load: bool):
         super().__init__(model, image_size, classes, load=load)
         self.head.register_parameter("scale", nn.Parameter(torch.tensor([self.FIRST_SCALE])))
         if stage := getattr(self.encoder.backbone, "layer4", None):

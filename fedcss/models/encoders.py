@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torchvision.models.segmentation.deeplabv3 import ASPP
 
 from fedcss.core.errors import InputError
+from fedcss.core.sizes import Size
 from fedcss.models.backbones import Normalise, check_backbone, create_backbone
 from fedcss.scenario.settings import Model
 
@@ -125,7 +126,7 @@ def encoder_family(model: Model) -> type[Encoder]:
     )
 
 
-def build_encoder(model: Model, image_size: int, *, load: bool) -> Encoder:
+def build_encoder(model: Model, image_size: Size, *, load: bool) -> Encoder:
     family = encoder_family(model)
     options = {"output_stride": model.output_stride} if family is ResNetEncoder else {}
     return family(create_backbone(model, image_size, load=load, **options))

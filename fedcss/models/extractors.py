@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fedcss.core.errors import InputError
+from fedcss.core.sizes import Size
 from fedcss.device import autocast, seeded
 from fedcss.models.backbones import Normalise, create_backbone
 from fedcss.models.encoders import quarters
@@ -22,7 +23,7 @@ class Extractor(nn.Module):
 
     stored_as = torch.float32
 
-    def __init__(self, model: Model, image_size: int) -> None:
+    def __init__(self, model: Model, image_size: Size) -> None:
         super().__init__()
         self.backbone: Any = create_backbone(model, image_size, load=True)
         self.normalise = Normalise(self.backbone)
@@ -33,8 +34,7 @@ class Extractor(nn.Module):
             with autocast():
                 return F.normalize(self.backbone(self.normalise(images)).float())
         whole, maps = self.look(images)
-        margins = [one.shape[-1] // 4 for one in maps]
-        middles = [F.pad(one, (-m,) * 4).mean((2, 3)) for one, m in zip(maps, margins, strict=True)]
+        middles = [_middle(one).mean((2, 3)) for one in maps]
         return F.normalize(torch.cat([F.normalize(one) for one in (*middles, whole)], 1))
 
     def look(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
@@ -49,6 +49,12 @@ class Extractor(nn.Module):
                 self.normalise(images), indices=stages, norm=True
             )
             return net.forward_head(last, pre_logits=True).float(), [one.float() for one in maps]
+
+
+def _middle(maps: Tensor) -> Tensor:
+    """Cut off a quarter on every side."""
+    down, across = (-(side // 4) for side in maps.shape[2:])
+    return F.pad(maps, (across, across, down, down))
 
 
 class PatchExtractor(Extractor):
@@ -71,10 +77,11 @@ class PatchExtractor(Extractor):
 
         A network of a fixed size is a transformer, whose patches `Normalise` sees to.
         """
-        size, stride = images.shape[-1], self.backbone.feature_info[-1]["reduction"]
-        if self.backbone.pretrained_cfg.get("fixed_input_size") or not size % stride:
+        stride = self.backbone.feature_info[-1]["reduction"]
+        size = tuple(math.ceil(side / stride) * stride for side in images.shape[2:])
+        if self.backbone.pretrained_cfg.get("fixed_input_size") or size == images.shape[2:]:
             return images
-        return F.interpolate(images.float(), math.ceil(size / stride) * stride, mode="bilinear")
+        return F.interpolate(images.float(), size, mode="bilinear")
 
 
 @lru_cache(maxsize=1)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fedcss.core.memory import at_once
 from fedcss.core.seeds import derive_seed, digest
+from fedcss.core.sizes import Size, sides
 from fedcss.core.version import code_digest
 from fedcss.data.view import View
 from fedcss.device import arithmetic, autocast, device, global_seed
@@ -52,7 +53,7 @@ def width_of(view: View, settings: Settings) -> int:
     size = settings.data.image_size
     with torch.no_grad():
         return extractor_of(settings, Extractor)(
-            torch.zeros(1, 3, size, size, device=device())
+            torch.zeros(1, 3, *sides(size), device=device())
         ).shape[1]
 
 
@@ -78,7 +79,7 @@ def _weights(settings: Settings) -> str | int:
 
 @lru_cache(maxsize=1)
 def _extractor(
-    kind: type[Extractor], model: Model, size: int, weights: str | int, on: torch.device
+    kind: type[Extractor], model: Model, size: Size, weights: str | int, on: torch.device
 ) -> Extractor:
     with global_seed(derive_seed(weights)):
         extractor = kind(model, size).eval()

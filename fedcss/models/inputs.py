@@ -26,7 +26,7 @@ def rows_of(view: View, topic: str, key: object, compute: Callable[[View], Tenso
 
 
 def images_of(view: View) -> Tensor:
-    """(examples, 3, size, size), for a view that is not empty."""
+    """(examples, 3, height, width), for a view that is not empty."""
     if view.corruption:
         clean = images_of(replace(view, corruption=None, passing=False))
         return torch.from_numpy(view.corrupted(clean.numpy()))
@@ -34,7 +34,7 @@ def images_of(view: View) -> Tensor:
 
 
 def label_maps_of(view: View, classes: Sequence[str]) -> Tensor:
-    """(examples, size, size), for a view that is not empty."""
+    """(examples, height, width), for a view that is not empty."""
 
     def paint(positions: list[int]) -> Tensor:
         return torch.from_numpy(view.take(positions).label_maps(classes))

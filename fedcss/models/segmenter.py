@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fedcss.core.memory import INFERENCE_BATCH, at_once
+from fedcss.core.sizes import Size, sides
 from fedcss.device import autocast, device, precision
 from fedcss.models.encoders import build_encoder
 from fedcss.models.network import Network
@@ -35,7 +36,7 @@ class Prediction(NamedTuple):
 
 
 class Segmenter(Network):
-    def __init__(self, model: Model, image_size: int, classes: Sequence[str], *, load: bool):
+    def __init__(self, model: Model, image_size: Size, classes: Sequence[str], *, load: bool):
         encoder = build_encoder(model, image_size, load=load)
         super().__init__(model, encoder, encoder.build_head(model), model.head_width, classes)
         self.options = model
@@ -57,13 +58,13 @@ class Segmenter(Network):
     @torch.no_grad()
     def encode(self, images: Tensor) -> Tensor:
         """What `decode` takes, in half precision where the hardware computes in it."""
-        batches = images.split(at_once(INFERENCE_BATCH, images.shape[-1]))
+        batches = images.split(at_once(INFERENCE_BATCH, images.shape[2:]))
         with autocast():
             maps = (self.encoder(batch.to(device())) for batch in batches)
             return torch.cat([self.encoder.for_head(m, self.options).to(precision()) for m in maps])
 
     @torch.no_grad()
-    def logits(self, features: Tensor, side: int) -> Iterator[Tensor]:
-        """Logits at `side` pixels for encoded images, a few at a time."""
-        for batch in features.split(at_once(INFERENCE_BATCH, side, len(self.classifier))):
-            yield self.decode(batch.to(device())).logits((side, side))
+    def logits(self, features: Tensor, size: Size) -> Iterator[Tensor]:
+        """Logits at `size` for encoded images, a few at a time."""
+        for batch in features.split(at_once(INFERENCE_BATCH, size, len(self.classifier))):
+            yield self.decode(batch.to(device())).logits(sides(size))

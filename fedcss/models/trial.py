@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch._subclasses import FakeTensorMode
 
 from fedcss.core.errors import InputError
+from fedcss.core.sizes import Size, in_words, sides
 from fedcss.device import global_seed, single_precision
 from fedcss.models.backbones import create_backbone, timm_configuration
 from fedcss.models.checkpoints import MisfitError, fitted
@@ -20,7 +21,7 @@ IMAGES = 2
 """The fewest that BatchNorm can train on."""
 
 
-def try_network(build: Callable[[], nn.Module], model: Model, size: int, *, train: bool) -> int:
+def try_network(build: Callable[[], nn.Module], model: Model, size: Size, *, train: bool) -> int:
     """The values that training keeps for each image. Raises an InputError if the network fails."""
     try:
         with global_seed(0), single_precision():
@@ -37,12 +38,12 @@ def try_network(build: Callable[[], nn.Module], model: Model, size: int, *, trai
         advice = "choose another backbone"
         if size != native:
             advice = f"try its own data.image_size, {native}, or another backbone"
-        failure = f"{model.timm_name} fails here on images of {size} pixels"
+        failure = f"{model.timm_name} fails here on images of {in_words(size)}"
         raise InputError(f"model.backbone: {failure} ({cause}); {advice}") from None
 
 
 @lru_cache
-def try_extractor(model: Model, size: int, *, patches: bool) -> None:
+def try_extractor(model: Model, size: Size, *, patches: bool) -> None:
     """Raise an InputError unless the backbone can describe an image, or each patch of it."""
     random = model.model_copy(
         update={"backbone": model.timm_name, "architecture": None, "pretrained": False}
@@ -52,7 +53,7 @@ def try_extractor(model: Model, size: int, *, patches: bool) -> None:
 
 
 @lru_cache
-def try_weights(model: Model, size: int, content: str | None) -> None:
+def try_weights(model: Model, size: Size, content: str | None) -> None:
     """Raise an InputError unless the pretrained weights fit the network at this image size.
 
     A file, whose digest is `content`, is read. Weights that are given by name are not downloaded.
@@ -68,8 +69,8 @@ def try_weights(model: Model, size: int, content: str | None) -> None:
             fitted(network, published.state_dict())
         except MisfitError as error:
             raise InputError(
-                f"data.image_size: timm cannot adapt the weights of {model.timm_name} to {size} "
-                f"pixels ({error}); set it to {native}"
+                f"data.image_size: timm cannot adapt the weights of {model.timm_name} to "
+                f"{in_words(size)} ({error}); set it to {native}"
             ) from None
 
 
@@ -80,7 +81,7 @@ def _ready(build: Callable[[], nn.Module], train: bool) -> nn.Module:
     return network.to(memory_format=torch.channels_last)
 
 
-def _kept_values(network: nn.Module, size: int) -> int:
+def _kept_values(network: nn.Module, size: Size) -> int:
     kept: dict[int, Tensor] = {}
 
     def note(array: Tensor) -> None:
@@ -89,5 +90,5 @@ def _kept_values(network: nn.Module, size: int) -> int:
             kept[id(whole)] = whole
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda nothing: nothing):
-        network(torch.zeros(IMAGES, 3, size, size))
+        network(torch.zeros(IMAGES, 3, *sides(size)))
     return sum(array.numel() for array in kept.values()) // IMAGES

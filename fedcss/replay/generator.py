@@ -20,7 +20,7 @@ class ReplaySamples(NamedTuple):
     """What a generator returns."""
 
     samples: "Tensor"
-    """(draws, sources, 3, size, size), as bytes."""
+    """(draws, sources, 3, height, width), as bytes."""
     generators: Arrays
     """The generators' own weights, which stay at the site for the audit."""
 
@@ -42,4 +42,4 @@ class Replay(Options):
 
     @abstractmethod
     def generate(self, sources: "Tensor", seeds: Sequence[int], draws: int) -> ReplaySamples:
-        """Make `draws` pictures like each of the sources, which are (sources, 3, size, size)."""
+        """Make `draws` pictures like each of the sources, which are (sources, 3, height, width)."""

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fedcss.core.seeds import digest
+from fedcss.core.sizes import Size, sides
 from fedcss.data.view import View
 from fedcss.models.inputs import images_of
 from fedcss.store.arrays import load_arrays, save_arrays
@@ -34,12 +35,12 @@ class Embedder(Protocol):
     def apply(self, images: Tensor) -> Tensor: ...
 
 
-def recall_exemplars(folder: Path, step: int, size: int) -> Exemplars:
+def recall_exemplars(folder: Path, step: int, size: Size) -> Exemplars:
     """Load what the step before has left. Every step leaves a file, so no older one stands in."""
     if any((folder / FILE.format(earlier)).exists() for earlier in range(step)):
         return Exemplars(**load_arrays(folder / FILE.format(step - 1)))
     nothing = torch.empty(0, dtype=torch.int64)
-    return Exemplars(torch.empty(0, 3, size, size, dtype=torch.uint8), nothing, nothing)
+    return Exemplars(torch.empty(0, 3, *sides(size), dtype=torch.uint8), nothing, nothing)
 
 
 def next_exemplars(

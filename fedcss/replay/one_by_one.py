@@ -15,6 +15,8 @@ from fedcss.replay.singan.bank import resize
 from fedcss.store.arrays import arrays_digest
 from fedcss.store.cache import cached
 
+SHORTEST_SIDE = 32
+
 Generate = Callable[[Tensor, int, int], Arrays]
 """From a picture (values from -1 to 1), a seed and a number of draws to `samples` and weights."""
 
@@ -22,13 +24,14 @@ Generate = Callable[[Tensor, int, int], Arrays]
 def generate_each(
     options: Replay, size: int, make: Generate, sources: Tensor, seeds: Sequence[int], draws: int
 ) -> ReplaySamples:
-    """Reduce each source to `size` pixels, call `make` on it, and enlarge the samples again."""
+    """Reduce each source's longer side to `size`, call `make`, and enlarge the samples again."""
     recipe = options.model_dump(exclude=set(Replay.model_fields) - {"generator"})
     code, samples = code_digest(type(options).__module__), []
     generators: Arrays = {}
+    scale = min(1, size / max(sources.shape[2:]))
+    reduced = [max(round(scale * side), SHORTEST_SIDE) for side in sources.shape[2:]]
     for number, (source, seed) in enumerate(zip(sources, seeds, strict=True)):
-        side = min(size, source.shape[-1])
-        picture = resize(source[None].to(device()) / 127.5 - 1, (side, side))[0]
+        picture = resize(source[None].to(device()) / 127.5 - 1, reduced)[0]
         key = digest(arrays_digest({"source": source}), seed, draws, recipe, arithmetic(), code)
         made = cached("generators", key, partial(make, picture, seed, draws))
         samples.append(resize(made.pop("samples"), source.shape[1:]))

@@ -12,7 +12,10 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SerializeAsAny,
+    ValidationError,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     field_validator,
     model_validator,
 )
@@ -36,6 +39,7 @@ DEFAULT_UPDATES = 20
 SITES_PER_GPU = 4
 """At most, unless `resources.gpus_per_site` says otherwise."""
 
+Side = Annotated[int, Field(ge=32, le=2048)]
 Rounds = Annotated[int, Field(ge=1, le=100_000)]
 
 
@@ -58,12 +62,21 @@ class Split(Options):
         return self
 
 
+def _image_size(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    """A square is always stored as one number, so that it has one identity."""
+    try:
+        size = validate(value)
+    except ValidationError:
+        raise ValueError("expected a side, or [height, width], from 32 to 2048 pixels") from None
+    return size[0] if isinstance(size, tuple) and size[0] == size[1] else size
+
+
 class Data(Options):
     """The keys that every data format has."""
 
     format: str
-    image_size: Annotated[int, Field(ge=32, le=2048)] = 224
-    """Images and masks are resized to this square, and scored there."""
+    image_size: Annotated[Side | tuple[Side, Side], WrapValidator(_image_size)] = 224
+    """Images and masks are resized to this: the side of a square, or `[height, width]`."""
     split: Split = Split()
     duplicates: Literal["error", "drop", "keep"] = "error"
     """What to do with copies of one picture that disagree in part, site, label or mask.

@@ -17,6 +17,7 @@ from PIL import Image
 from benchmarks.timing import Row, seconds
 from benchmarks.ways import Way, through_api, through_command_line
 from fedcss.core.labels import Task
+from fedcss.core.sizes import sides
 from fedcss.data.corruptions import CORRUPTIONS, corrupt
 from fedcss.data.synthetic import LESIONS, Synthetic
 from fedcss.experiment.planning import lookup
@@ -92,7 +93,7 @@ class Bench:
                 name = f"{item.classes[0] if task == 'classification' else ''}/{item.id}"
                 _save(painter.image(item).resize(size), folder / f"images/{name}.jpg")
                 if task == "segmentation":
-                    values = np.zeros((painter.image_size,) * 2, np.uint8)
+                    values = np.zeros(sides(painter.image_size), np.uint8)
                     for label, mask in painter.read_masks(item).items():
                         values[mask] = 1 + list(LESIONS[task]).index(label)
                     drawn = Image.fromarray(values).resize(size, Image.Resampling.NEAREST)

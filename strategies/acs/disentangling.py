@@ -42,7 +42,7 @@ class Disentangler(nn.Module):
     def forward(self, images: Tensor, content: Tensor, domains: Tensor) -> Tensor:
         """The main networks' loss plus the critics', each of which reaches only its own side."""
         real, content = (
-            F.adaptive_avg_pool2d(images / 255, min(SIDE, images.shape[-1])),
+            F.adaptive_avg_pool2d(images / 255, min(SIDE, *images.shape[2:])),
             content.float(),
         )
         codes, dummy = F.one_hot(domains, DOMAINS).to(real), torch.full_like(domains, DOMAINS)

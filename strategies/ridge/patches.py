@@ -15,6 +15,7 @@ from fedcss.core.labels import ALL, BACKGROUND, IGNORE, class_key
 from fedcss.core.memory import INFERENCE_BATCH, at_once
 from fedcss.core.payloads import Arrays, Payload, by_class, flatten
 from fedcss.core.seeds import derive_seed
+from fedcss.core.sizes import Size, sides
 from fedcss.data.view import Example, View
 from fedcss.device import device
 from fedcss.losses.pseudo_labels import top_class
@@ -80,7 +81,7 @@ class PatchClient(Client):
             tokens = features_of(chunk, settings, PatchExtractor)
             features = expand(tokens, projection(settings, tokens.shape[-1], self.width))
             fresh = torch.tensor([self._is_fresh(example) for example in chunk.examples])
-            members = self._members(chunk, features.shape[1], fresh, teacher)
+            members = self._members(chunk, features.shape[1:3], fresh, teacher)
             members = {name: members[name] for name in names}
             sums.add(features, shares, members, fresh)
             counts.add([example.item.group for example in chunk.examples], shares, members)
@@ -94,12 +95,12 @@ class PatchClient(Client):
             one["frames"] = counts.frames[name]
         return Payload("moments", flatten({class_key(c): one for c, one in totals.items()}), groups)
 
-    def _members(self, view: View, side: int, fresh: Tensor, teacher: Predictor | None) -> Arrays:
+    def _members(self, view: View, grid: Size, fresh: Tensor, teacher: Predictor | None) -> Arrays:
         """For each class, (frames, rows, columns): the patches that belong to it."""
         classes, labels = self.context.step.classes, label_maps_of(view, self.context.step.classes)
 
         def covered(maps: Tensor, value: int) -> Tensor:
-            return F.adaptive_avg_pool2d((maps == value).float(), side) > 0.5
+            return F.adaptive_avg_pool2d((maps == value).float(), sides(grid)) > 0.5
 
         if teacher:
             guesses = torch.cat([top_class(scores).cpu() for scores in teacher.scores(view)])
@@ -150,14 +151,15 @@ class PatchPredictor(Predictor):
 
         return solved(self.settings, [everything, *lesions], solve)
 
-    def apply(self, tokens: Tensor, side: int) -> Tensor:
+    def apply(self, tokens: Tensor, size: Size) -> Tensor:
         """Scores are smoothed over neighbouring patches, and then enlarged."""
         if not self.known:
-            return tokens.new_full((len(tokens), len(self.classes), side, side), -torch.inf).float()
+            shape = len(tokens), len(self.classes), *sides(size)
+            return tokens.new_full(shape, -torch.inf).float()
         weights = projection(self.settings, tokens.shape[-1], self.head.weights.shape[1])
         scores = self.head(expand(tokens, weights)).permute(0, 3, 1, 2)
         scores = F.avg_pool2d(scores, 3, 1, 1, count_include_pad=False)
-        return spread_out(enlarge(scores, (side, side)), self.known, len(self.classes))
+        return spread_out(enlarge(scores, sides(size)), self.known, len(self.classes))
 
     def scores(self, view: View) -> Iterator[Tensor]:
         for chunk in view.chunks(
@@ -168,4 +170,4 @@ class PatchPredictor(Predictor):
 
     def module(self) -> nn.Module:
         extractor = extractor_of(self.settings, PatchExtractor)
-        return Applied(extractor, lambda tokens, images: self.apply(tokens, images.shape[-1]))
+        return Applied(extractor, lambda tokens, images: self.apply(tokens, images.shape[2:]))

@@ -12,8 +12,8 @@ USE = (
     "`fedcss report` work on this folder."
 )
 ONNX = (
-    "An `.onnx` file takes `images`: float32 RGB from 0 to 255, shaped (batch, 3, size, size) at "
-    "the scenario's `data.image_size`. Its classes are in the order of `summary.json`. It needs "
+    "An `.onnx` file takes `images`: float32 RGB from 0 to 255, shaped (batch, 3, height, width) "
+    "at the scenario's `data.image_size`. Its classes are in the order of `summary.json`. It needs "
     "ONNX Runtime 1.25 or newer, since earlier versions can give wrong scores."
 )
 NOTHING_PERSONAL = (

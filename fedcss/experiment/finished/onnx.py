@@ -23,7 +23,7 @@ TOLERANCE = 5e-3
 
 
 def write_onnx(run: StoredRun, site: str | None, path: Path) -> None:
-    """From `images` (batch, 3, size, size) of 0 to 255, to `probabilities` or pixels' `scores`."""
+    """From `images` (batch, 3, height, width) of 0 to 255, to `probabilities` or `scores`."""
     try:
         import onnx
         import onnxruntime

@@ -78,7 +78,7 @@ def probabilities(scores: Tensor, run: StoredRun) -> Tensor:
 
 
 def enlarged_labels(scores: Tensor, width: int, height: int) -> Tensor:
-    """The top class of (classes, side, side) scores, resized bilinearly a few rows at a time."""
+    """The top class of (classes, rows, columns) scores, resized bilinearly a few rows at a time."""
     last = scores.shape[1] - 1
     places = ((torch.arange(height) + 0.5) * (last + 1) / height - 0.5).clamp(0, last)
     labels = torch.empty(height, width, dtype=torch.uint8)

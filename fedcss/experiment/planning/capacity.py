@@ -1,8 +1,10 @@
 """What a run asks of this machine and cannot have: cores, GPUs and memory."""
 
+import math
 from collections.abc import Iterator
 
 from fedcss.core.machine import cpu_count, gpu_count, memory_bytes
+from fedcss.core.sizes import in_words, sides
 from fedcss.engine.plan import Plan, strategy_of
 from fedcss.method.weights.base import WeightsMethod
 from fedcss.scenario.options import Problem
@@ -31,16 +33,17 @@ def memory_problems(plan: Plan, kept_values: int) -> Iterator[Problem]:
     scenario, training = plan.scenario, plan.scenario.training
     size, resources = scenario.data.image_size, scenario.resources
     classes = len(plan.steps[-1].classes)
-    logits = classes * size**2 if scenario.task == "segmentation" else classes
+    pixels = math.prod(sides(size))
+    logits = classes * pixels if scenario.task == "segmentation" else classes
     if shortage := _shortage(resources, SCORING_COPIES * logits, 0):
         yield ("data", "image_size"), f"scoring one image for {classes} classes {shortage}"
     elif isinstance(strategy_of(scenario), WeightsMethod):
         images = 1 if scenario.privacy.record_dp else training.batch_size
         floats = images * TRAINING_COPIES * logits // training.loss_stride**2
         if not training.frozen_throughout():
-            floats += images * 3 * size**2
+            floats += images * 3 * pixels
         if shortage := _shortage(resources, floats, images * kept_values):
-            batch = f"training on {images} images of {size} pixels with {classes} classes"
+            batch = f"training on {images} images of {in_words(size)} with {classes} classes"
             advice = "lower it or data.image_size"
             if scenario.task == "segmentation":
                 advice += ", or raise training.loss_stride"

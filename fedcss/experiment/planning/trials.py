@@ -1,6 +1,7 @@
 """Whether a scenario's network works with its task, strategy and image size."""
 
 from fedcss.core.seeds import file_digest
+from fedcss.core.sizes import sides
 from fedcss.engine.plan import Plan, strategy_of
 from fedcss.method.statistics.base import FrozenMethod
 from fedcss.method.weights.base import WeightsMethod
@@ -40,7 +41,7 @@ def _known_to_work(settings: Settings) -> bool:
     model = settings.model
     return (
         model.backbone == DEMO_BACKBONE
-        and settings.data.image_size <= LARGEST_DEMO
+        and max(sides(settings.data.image_size)) <= LARGEST_DEMO
         and not (model.pretrained or settings.privacy.dp)
         and not strategy_of(settings).overrides("build", "before_round")
     )

@@ -29,7 +29,7 @@ class Inference(Predictor):
 
     @torch.no_grad()
     def apply(self, images: Tensor) -> Tensor:
-        batches = images.split(at_once(BATCH, images.shape[-1]))
+        batches = images.split(at_once(BATCH, images.shape[2:]))
         return torch.cat([self.read(self.network(batch.to(device()))) for batch in batches])
 
     def module(self) -> nn.Module:

@@ -40,7 +40,7 @@ class Inference(Predictor):
 
     def segment(self, images: Tensor) -> Iterator[Tensor]:
         """Logits, a few images at a time."""
-        return self.network.logits(self.encode(images), images.shape[-1])
+        return self.network.logits(self.encode(images), images.shape[2:])
 
     def scores(self, view: View) -> Iterator[Tensor]:
         encode = self.network.encode if view.passing else self.encode

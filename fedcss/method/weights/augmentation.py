@@ -1,6 +1,7 @@
 """Random crops and flips, for a whole batch at once on its own device."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -31,17 +32,18 @@ def whole_views(count: int) -> Tensor:
 
 
 def view_images(images: Tensor, views: Tensor) -> Tensor:
-    return _sample(images, views, images.shape[-1], "bilinear")
+    return _sample(images, views, images.shape[2:], "bilinear")
 
 
 def view_labels(labels: Tensor, views: Tensor, stride: int) -> Tensor:
     """The labels under the same views, at every `stride`-th pixel."""
-    return _sample(labels[:, None], views, labels.shape[-1] // stride, "nearest")[:, 0].long()
+    size = [side // stride for side in labels.shape[1:]]
+    return _sample(labels[:, None], views, size, "nearest")[:, 0].long()
 
 
-def _sample(maps: Tensor, views: Tensor, side: int, mode: str) -> Tensor:
+def _sample(maps: Tensor, views: Tensor, size: Sequence[int], mode: str) -> Tensor:
     views = views.to(maps.device, non_blocking=True)
-    centres = (2 * torch.arange(side, device=maps.device) + 1) / side - 1
-    across, down = (views[:, axis, axis, None] * centres + views[:, axis, 2:] for axis in (0, 1))
+    centres = [(2 * torch.arange(side, device=maps.device) + 1) / side - 1 for side in size[::-1]]
+    across, down = (views[:, at, at, None] * centres[at] + views[:, at, 2:] for at in (0, 1))
     grid = torch.stack(torch.broadcast_tensors(across[:, None], down[..., None]), dim=-1)
     return F.grid_sample(maps.float(), grid, mode, "border", align_corners=False)

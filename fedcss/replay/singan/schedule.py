@@ -46,7 +46,7 @@ class GanSchedule:
         steps = math.ceil(math.log(COARSEST_SIDE / min(height, width), NOMINAL_RATIO)) + 1
         steps -= math.ceil(math.log(scale, NOMINAL_RATIO))
         if steps < 1 or min(top) <= COARSEST_SIDE:
-            return [top]
+            return [(max(top[0], COARSEST_SIDE), max(top[1], COARSEST_SIDE))]
         ratio = (COARSEST_SIDE / min(top)) ** (1 / steps)
         factors = (ratio ** (steps - level) for level in range(steps + 1))
         return [(math.ceil(top[0] * factor), math.ceil(top[1] * factor)) for factor in factors]
