@@ -1,7 +1,5 @@
 """Named patients with made-up features, for runs that take a fraction of a second."""
 
-from unittest import mock
-
 import numpy as np
 import tiny
 
@@ -20,11 +18,6 @@ SITES = {
     for site in ("north", "south", "east")
 }
 SITES["south"]["arrivals"].append({"step": 1, "classes": ["rare"]})
-
-
-def plotting_with(render):
-    """Plots take longer than these runs."""
-    return mock.patch("fedcss.report.page.render", render)
 
 
 def run(folder, overrides=None, *, grouped=True, **changes):

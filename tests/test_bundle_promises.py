@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import combinations, product
 from pathlib import Path
 from typing import Literal
+from unittest import mock
 
 import cohort
 import numpy as np
@@ -44,12 +45,6 @@ class Mine(NCM):
 """
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _no_plots():
-    with cohort.plotting_with(lambda plot: {"svg": b""}):
-        yield
-
-
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ward")
@@ -65,7 +60,7 @@ def run(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def bundle(run, tmp_path_factory):
-    with cohort.plotting_with(plots.render):
+    with mock.patch("fedcss.report.page.render", plots.render):
         return fedcss.Result(fedcss.export(run, tmp_path_factory.mktemp("out") / "bundle"))
 
 

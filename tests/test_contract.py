@@ -8,6 +8,8 @@ from fedcss.engine.loop import Federation
 from fedcss.engine.plan import strategy_of
 from fedcss.experiment.planning import lookup
 
+pytestmark = pytest.mark.long
+
 SITES = {
     "segmentation": {
         "north": {

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 import torch
 
+pytestmark = pytest.mark.long
+
 SHORT = {"training": {"rounds": 1, "updates": 1, "batch_size": 4}, "data.images": 48}
 VIT = {"model": {"backbone": "test_vit", "pretrained": False, "head_width": 8, "layers": 2}}
 PRIVATE = {"privacy.dp": {"epsilon": 8}}

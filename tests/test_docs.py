@@ -3,9 +3,11 @@
 import json
 import re
 import shlex
+from functools import partial
 from pathlib import Path
 
 import jsonschema
+import pytest
 import reference
 import tiny
 import yaml
@@ -14,6 +16,8 @@ from typer.testing import CliRunner
 import fedcss
 from fedcss import cli
 from fedcss.experiment.planning import lookup
+
+pytestmark = [pytest.mark.long, pytest.mark.plots]
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -34,6 +38,7 @@ def test_the_scenario_examples(tmp_path):
 
 def test_the_python_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(fedcss, "run", partial(fedcss.run, backend="serial"))
     exec(examples("runs.md", "python")[0], {})
     assert "mean_class_recall" in capsys.readouterr().out
 

@@ -6,9 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import tiny
 
 import fedcss
+
+pytestmark = pytest.mark.long
 
 ROOT = Path(__file__).parent.parent
 
@@ -33,7 +36,7 @@ def test_the_demos_run_from_a_wheel_and_replay_keeps_what_fine_tuning_forgets(tm
     ended = tiny.command("run", "demo-endoscopy", "demo-skin", **elsewhere)
     assert ended.returncode == 0, ended.stderr
     assert "mIoU" in ended.stdout
-    floor = ("--set", "strategy.name=finetune", "--set", "strategy.replay=null")
+    floor = ("--set", "strategy.name=finetune", "--set", "strategy.replay=null", "--backend=serial")
     assert tiny.command("run", "demo-endoscopy", *floor, **elsewhere).returncode == 0
 
     def old_classes(name):

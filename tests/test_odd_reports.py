@@ -12,6 +12,8 @@ from fedcss.report.latex import to_latex
 from fedcss.report.score_sections import scores_by_step, sites_section
 from fedcss.store.files import write_csv
 
+pytestmark = pytest.mark.plots
+
 
 def with_scores(result, rows):
     write_csv(result.path / "metrics.csv", ("step", "site", "class", "metric", "value"), rows)

@@ -23,12 +23,6 @@ RIDGE = {
 }
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _no_plots():
-    with cohort.plotting_with(lambda plot: {"svg": b""}):
-        yield
-
-
 @pytest.fixture(scope="module")
 def segmenter(tmp_path_factory):
     return tiny.run(tmp_path_factory.mktemp("run"), tiny.SEGMENTATION, **RIDGE)

@@ -15,6 +15,8 @@ from fedcss.data.synthetic import LESIONS
 from fedcss.experiment.planning.lookup import AGGREGATORS, choices
 from fedcss.store.files import read_csv
 
+pytestmark = [pytest.mark.long, pytest.mark.plots]
+
 WALKS = int(os.environ.get("FEDCSS_WALKS", "12"))
 REPLAY = [
     {"generator": "exemplars"},

@@ -15,6 +15,8 @@ from tiny import CLASSIFICATION, SEGMENTATION
 
 import fedcss
 
+pytestmark = pytest.mark.long
+
 LONGER = {"rounds": 5, "updates": 2, "batch_size": 4}
 
 
@@ -98,39 +100,33 @@ def test_ray_gives_the_serial_result_and_stays_on_loopback(
     assert set(addresses) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
-def test_a_run_killed_at_seeded_moments_resumes_bit_for_bit(
+def test_a_run_resumes_bit_for_bit_after_each_way_of_being_stopped(
     tmp_path, scenarios, serial, fresh_cache
 ):
+    """One run meets them all in turn, since each start of Ray takes longer than the run."""
     moments = random.Random(0)
-    for activity in (
-        "tiny: step 0: round 2",
-        "tiny: step 0: making replay",
-        "tiny: step 1: round 3",
+    for activity, stop in (
+        ("tiny: step 0: round 2", signal.SIGKILL),
+        ("tiny: step 0: making replay", signal.SIGKILL),
+        ("tiny: step 1: round 3", signal.SIGINT),
+        ("tiny: step 1: making replay", signal.SIGTERM),
     ):
         command = Command("run", scenarios, "--out", tmp_path)
         command.wait_for(activity)
-        time.sleep(moments.uniform(0, 0.3))
-        os.killpg(command.process.pid, signal.SIGKILL)
-        command.process.communicate()
+        if stop == signal.SIGKILL:
+            time.sleep(moments.uniform(0, 0.3))
+            os.killpg(command.process.pid, stop)
+            command.process.communicate()
+        else:
+            command.process.send_signal(stop)
+            _, said = command.process.communicate(timeout=20)
+            assert (command.process.returncode, "Traceback" in said) == (1, False)
+            assert fedcss.Result(tmp_path / "tiny").summary["status"] == "incomplete"
         command.assert_nothing_is_left(seconds=10)
-    assert "resuming after" in tiny.command("run", scenarios, "--out", tmp_path).stderr
-    assert outputs(tmp_path) == serial
 
-
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_stops_everything(tmp_path, scenarios, stop):
-    command = Command("run", scenarios / "endoscopy.yaml", "--out", tmp_path)
-    command.wait_for("step 1: round 1")
-    command.process.send_signal(stop)
-    _, said = command.process.communicate(timeout=20)
-    assert (command.process.returncode, "Traceback" in said) == (1, False)
-    command.assert_nothing_is_left(seconds=10)
-    assert fedcss.Result(tmp_path / "tiny").summary["status"] == "incomplete"
-
-
-def test_a_killed_worker_is_replaced_and_its_round_repeated(tmp_path, scenarios, serial):
     command = Command("run", scenarios, "--out", tmp_path)
-    command.wait_for("tiny: step 1: round 2")
+    command.wait_for("resuming after")
+    command.wait_for("tiny: step 2: round 1")
     command.workers()[0].kill()
     command.wait_for("a worker was lost")
     command.process.communicate(timeout=300)

@@ -16,6 +16,8 @@ from fedcss.data.partition import places
 from fedcss.experiment.running.client_config import read_client_configs
 from fedcss.store.run_folder import RunFolder
 
+pytestmark = pytest.mark.plots
+
 RELEASED = Path(__file__).parent / "released"
 
 

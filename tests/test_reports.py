@@ -12,6 +12,8 @@ from test_own_data import class_folders
 
 import fedcss
 
+pytestmark = pytest.mark.plots
+
 CLASSES = ["<script>document.title='x'</script>", "=1+1", "bénin $5 & 10%/a_b"]
 SITES = ["../Hôpital <b>Nord</b>", "=cmd|x"]
 

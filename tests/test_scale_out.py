@@ -28,6 +28,8 @@ from fedcss.runtime.offline import offline_environment, quiet_home
 from fedcss.runtime.resources import worker_resources
 from fedcss.scenario.settings import Resources
 
+pytestmark = pytest.mark.long
+
 BIN = Path(sys.executable).parent
 
 

@@ -19,6 +19,8 @@ from fedcss.report.batch_page import batch_page
 from fedcss.report.repeats import Observation, Repeats, estimate
 from fedcss.store.files import write_csv
 
+pytestmark = pytest.mark.plots
+
 RELEASED = Path(__file__).parent / "released" / "0.1.0"
 RECALL = "mean_class_recall"
 

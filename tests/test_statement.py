@@ -35,12 +35,6 @@ class Telling(NCM):
 """
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _no_plots():
-    with cohort.plotting_with(lambda plot: {"svg": b""}):
-        yield
-
-
 def statement(result):
     page = (result.path / "statement.html").read_text("utf-8").partition("<body>")[2]
     return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", page)).split())
