@@ -59,9 +59,8 @@ def _key(federation: Federation) -> str:
     for name in (name for name, site in plan.sites.items() if site.present(0)):
         view = plan.arriving(name, step)
         labelled = [view.labelled, *(example.labelled for example in view.examples)]
-        sites.append(
-            (name, federation.client_indices[name], view.label_digests(step.classes), labelled)
-        )
+        labels, training = view.label_digests(step.classes), scenario.at_site(name).training.at(0)
+        sites.append((name, federation.client_indices[name], labels, labelled, training))
     return digest(
         federation.strategy.first_step(),
         code_digest(*_modules(federation)),

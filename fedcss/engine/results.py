@@ -85,6 +85,9 @@ def outcome(plan: Plan, entries: Sequence[Entry]) -> dict[str, Any]:
             "sample_rate": terms.sample_rate,
             "epsilon": dict.fromkeys(plan.sites, 0.0) | spent,
         }
+        own = {name: privacy_terms(plan.scenario.at_site(name), plan.steps) for name in plan.sites}
+        if other := {n: t.noise_multiplier for n, t in own.items() if t and t != terms}:
+            extras["privacy"]["site_noise_multipliers"] = other
     seconds: Counter[str] = Counter()
     for entry in entries:
         seconds.update(entry.seconds)

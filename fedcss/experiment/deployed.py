@@ -105,7 +105,7 @@ def _run_folder(plan: Plan, parent: Path, request: Request) -> Path:
 
 def _host(plan: Plan, name: str, root: str | None) -> SiteHost:
     """With a `root` of its own, a site holds all that is there. Without, its simulated share."""
-    scenario, sites = plan.scenario, dict(plan.sites)
+    scenario, sites = plan.scenario.at_site(name), dict(plan.sites)
     if root or sites[name].data:
         data = sites[name].data or scenario.data
         data = type(data).model_validate(data.model_dump() | ({"root": root} if root else {}))

@@ -20,6 +20,7 @@ from pydantic import ValidatorFunctionWrapHandler as Handler
 
 from fedcss.scenario.options import Fraction, Name, Names, Options
 from fedcss.scenario.settings import AnyData, Data, Settings
+from fedcss.scenario.site_training import SiteTraining
 
 
 class Arrival(Options):
@@ -57,6 +58,11 @@ class Site(Options):
     """Its first step in the federation. By default, that of its first arrival."""
     leaves: PositiveInt | None = None
     """The first step that it misses."""
+    training: SiteTraining | None = None
+    """Its own values for any of the keys under `training`, apart from `rounds`.
+
+    They hold at all its steps, unless it gives other values under its own `later`.
+    """
 
     def present(self, step: int) -> bool:
         first = min(a.step for a in self.arrivals) if self.joins is None else self.joins
@@ -103,6 +109,18 @@ class Scenario(Settings):
         """Of the sites that have some."""
         sites = {} if isinstance(self.sites, Population) else self.sites
         return {name: site.data for name, site in sites.items() if site.data}
+
+    @property
+    def own_training(self) -> dict[str, SiteTraining]:
+        """The training keys of each site that has some of its own."""
+        sites = {} if isinstance(self.sites, Population) else self.sites
+        return {name: site.training for name, site in sites.items() if site.training}
+
+    def at_site(self, name: str) -> "Scenario":
+        """Return the scenario as one site works by it, with that site's own training keys."""
+        if not (own := self.own_training.get(name)):
+            return self
+        return self.model_copy(update={"training": own.over(self.training)})
 
     @model_serializer(mode="wrap")
     def _without_inherited_keys(self, dump: Callable[[Any], Any]) -> Any:

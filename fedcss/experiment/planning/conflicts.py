@@ -1,6 +1,8 @@
 """Settings that are each valid, but cannot work together or on this machine."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 from fedcss.core.errors import InputError
@@ -22,9 +24,12 @@ MOST_IN_A_SECURE_SUM = 4095
 
 def conflicts(plan: Plan, where: Where) -> Iterator[Problem]:
     scenario, strategy = plan.scenario, strategy_of(plan.scenario)
-    yield from strategy.conflicts(scenario, plan.steps)
+    yield from _at_each_site(plan, lambda one: strategy.conflicts(one.scenario, one.steps))
     yield from _groups(plan)
-    yield from budget_conflicts(plan)
+    yield from _at_each_site(plan, budget_conflicts)
+    for name, own in scenario.own_training.items():
+        for key, cause in own.problems(scenario.training):
+            yield ("sites", name, "training", *key), cause
     if scenario.privacy.secure_aggregation:
         yield from _secure_sums(plan)
     if plan.source.embedded:
@@ -43,7 +48,8 @@ def conflicts(plan: Plan, where: Where) -> Iterator[Problem]:
         except InputError as error:
             yield from (((), problem) for problem in error.problems)
         else:
-            yield from memory_problems(plan, kept_values) if where == "local" else ()
+            if where == "local":
+                yield from _at_each_site(plan, partial(memory_problems, kept_values=kept_values))
 
 
 def cautions(plan: Plan) -> Iterator[str]:
@@ -51,6 +57,19 @@ def cautions(plan: Plan) -> Iterator[str]:
     strategy = strategy_of(plan.scenario)
     yield from strategy.remarks(plan.scenario)
     yield from hook_remarks(strategy)
+
+
+def _at_each_site(plan: Plan, check: Callable[[Plan], Iterable[Problem]]) -> Iterator[Problem]:
+    """Check the scenario, and then each site that has training keys of its own."""
+    yield from (common := list(check(plan)))
+    for name in plan.scenario.own_training:
+        for where, cause in check(replace(plan, scenario=plan.scenario.at_site(name))):
+            if (where, cause) in common:
+                continue
+            if where[:1] == ("training",):
+                yield ("sites", name, *where), cause
+            else:
+                yield where, f"with sites.{name}.training, {cause}"
 
 
 def _groups(plan: Plan) -> Iterator[Problem]:

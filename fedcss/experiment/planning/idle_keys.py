@@ -5,7 +5,7 @@ another strategy or backbone was picked, it is dropped.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fedcss.data.source import source_of
@@ -25,6 +25,7 @@ AGAINST_FORGETTING = (
     "confidence", "pooling", "soft_labels", "entropy", "less_forget", "margin", "balanced_rounds",
 )  # fmt: skip
 """The keys of the shipped strategies that do nothing before step 1."""
+FROM_STEP_ONE = ("training.later", "retain", *(f"strategy.{key}" for key in AGAINST_FORGETTING))
 
 
 class Idle(NamedTuple):
@@ -34,6 +35,13 @@ class Idle(NamedTuple):
     reason: str
     deciders: tuple[str, ...]
     """The keys whose values make these idle."""
+    site: str | None = None
+    """The site whose own keys these are, if they are not the scenario's."""
+
+    def location(self, key: str) -> tuple[str, ...]:
+        """Split one of its dotted keys. A site's name may itself hold a dot."""
+        above = ("sites", self.site) if self.site else ()
+        return (*above, *key.removeprefix(".".join(above)).lstrip(".").split("."))
 
 
 def idle_keys(scenario: Scenario) -> dict[str, Idle]:
@@ -45,7 +53,7 @@ def idle_keys(scenario: Scenario) -> dict[str, Idle]:
     changed = list(leaves(document))
     rules = (*_of_the_strategy(scenario), *_of_privacy(scenario), *_of_the_world(scenario))
     found: dict[str, Idle] = {}
-    for rule in rules:
+    for rule in (*rules, *_of_the_sites(scenario, rules)):
         for key in rule.keys:
             if any(is_within(leaf, key) for leaf in changed) and not _plug_in_reads(scenario, key):
                 found.setdefault(key, rule)
@@ -79,8 +87,18 @@ def _of_the_strategy(scenario: Scenario) -> Iterator[Idle]:
             reason = "pooled replay has no fixed part of a batch"
             yield Idle(("strategy.replay.batch_share",), reason, ("strategy.replay.mixing",))
     if _has_one_step(scenario):
-        later = ("training.later", "retain", *(f"strategy.{key}" for key in AGAINST_FORGETTING))
-        yield Idle(later, "it acts from step 1, and this run has one step", (*STRATEGY, "sites"))
+        reason = "it acts from step 1, and this run has one step"
+        yield Idle(FROM_STEP_ONE, reason, (*STRATEGY, "sites"))
+
+
+def _of_the_sites(scenario: Scenario, rules: Sequence[Idle]) -> Iterator[Idle]:
+    """A training key that is idle in the scenario is idle at a site too."""
+    if strategy_of(scenario).pooled:
+        rules = [*rules, Idle(("training",), "all the images are pooled at one site", STRATEGY)]
+    for site in scenario.own_training:
+        for rule in rules:
+            keys = (f"sites.{site}.{key}" for key in rule.keys if is_within(key, "training"))
+            yield rule._replace(keys=tuple(keys), site=site)
 
 
 def _of_the_network(scenario: Scenario) -> Iterator[Idle]:

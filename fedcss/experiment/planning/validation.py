@@ -25,12 +25,12 @@ def validate(draft: Draft) -> tuple[Scenario | None, list[Problem]]:
     if problems or not scenario or not (idle := idle_keys(scenario)):
         return scenario, problems
     refused: list[Problem] = []
-    for key, (_, reason, deciders) in idle.items():
-        where = tuple(key.split("."))
+    for key, rule in idle.items():
+        where = rule.location(key)
         if not any(is_within(key, other) for other in idle.keys() - {key}):
             _leave_out(document, where)
-        if not draft.provenance.is_left_over(key, deciders):
-            refused.append((where, f"changes nothing, as {reason}; remove it"))
+        if not draft.provenance.is_left_over(key, rule.deciders):
+            refused.append((where, f"changes nothing, as {rule.reason}; remove it"))
     scenario, problems = _salvage(document, draft.context)
     return scenario, refused + problems
 

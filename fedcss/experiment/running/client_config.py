@@ -37,8 +37,10 @@ _CONFIG = TypeAdapter(ClientConfig)
 
 def write_client_configs(plan: Plan, folder: RunFolder) -> None:
     scenario = plan.scenario
-    settings = scenario.model_dump(mode="json", include=set(Settings.model_fields))
     for client_index, (site, holdings) in enumerate(plan.holdings.items()):
+        settings = scenario.at_site(site).model_dump(
+            mode="json", include=set(Settings.model_fields)
+        )
         origins = {site} | {item.origin for items in holdings.items.values() for item in items}
         own = {
             name: data.model_dump(mode="json")
