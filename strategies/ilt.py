@@ -16,6 +16,7 @@ class ILT(LwF):
     """LwF, with the encoder's output held near the previous model's too."""
 
     feature_distillation: NonNegativeFloat = 100.0
+    """The weight of the squared distance between both models' last encoder maps."""
 
     def objective(self, batch: "Batch") -> "Tensor":
         loss = super().objective(batch)

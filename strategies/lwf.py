@@ -21,7 +21,7 @@ class LwF(SegmentationMethod):
     distils = True
 
     distillation: NonNegativeFloat = 100.0
-    """The weight of the distillation."""
+    """The weight of the loss that holds the outputs near the previous model's."""
 
     def objective(self, batch: "pixels.Batch") -> "Tensor":
         drift = learning.plain_distillation(batch.logits, batch.teacher_logits).mean()
@@ -35,8 +35,9 @@ class LwFClassifier(ClassificationMethod):
     distils = True
 
     distillation: NonNegativeFloat = 1.0
-    """The weight of the distillation."""
+    """The weight of the loss that holds the outputs near the previous model's."""
     temperature: PositiveFloat = 2.0
+    """The temperature that softens both models' probabilities for the distillation."""
 
     def objective(self, batch: "images.Batch") -> "Tensor":
         ours, theirs = batch.student.logits, batch.teacher.logits

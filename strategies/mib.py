@@ -20,7 +20,7 @@ class MiB(SegmentationMethod):
     balanced_start = True
 
     distillation: NonNegativeFloat = 10.0
-    """The weight of the distillation."""
+    """The weight of the loss that holds the outputs near the previous model's."""
 
     def objective(self, batch: "Batch") -> "Tensor":
         drift = learning.unbiased_distillation(batch.logits, batch.teacher_logits)

@@ -25,8 +25,9 @@ class UCIR(RehearsalMethod):
     fixes_old_rows = True
 
     less_forget: NonNegativeFloat = 5.0
-    """The base weight of the loss on the features' direction."""
+    """The base weight of the loss that keeps features pointing as the previous model's do."""
     margin: NonNegativeFloat = 0.5
+    """By how much an old image's cosine with its own class should exceed that with new ones."""
 
     def build(self, settings: Settings, classes: Sequence[str], *, load: bool) -> "Classifier":
         size = settings.data.image_size

@@ -1,1 +1,1 @@
-"""Losses that several methods share: cross-entropy, SAN-CE, distillation and pseudo-labels."""
+"""Losses that several methods share: SAN-CE, Dice, focal, distillation and pseudo-labels."""

@@ -12,7 +12,7 @@ from fedcss.core.labels import IGNORE
 def cross_entropy_map(
     logits: Tensor, labels: Tensor, background: Tensor, scepticism: float = 0
 ) -> Tensor:
-    """The loss of each pixel, where the label 0 stands for any of several classes.
+    """Return the loss of each pixel, where the label 0 stands for any of several classes.
 
     `background` is (images, classes) and marks those, 0 among them; their probabilities are summed.
     With class 0 alone this is the plain cross-entropy, and with all old classes MiB's unbiased one.
@@ -26,5 +26,8 @@ def cross_entropy_map(
 
 
 def mean_where(chosen: Tensor, losses: Tensor) -> Tensor:
-    """0 if none is chosen. Indexing by the mask would make the host wait for a GPU."""
+    """Return the mean of the chosen losses, or 0 if none is chosen.
+
+    Use it in place of `losses[chosen].mean()`, which would make the host wait for a GPU.
+    """
     return losses.where(chosen, 0).sum() / chosen.sum().clamp_min(1)

@@ -13,22 +13,24 @@ LOWEST_THRESHOLD = 1e-3
 
 
 def entropy(logits: Tensor) -> Tensor:
+    """Return the entropy of each pixel's probabilities, in nats."""
     probabilities = logits.softmax(1)
     return -(probabilities * (probabilities + 1e-8).log()).sum(1)
 
 
 def top_class(logits: Tensor) -> Tensor:
+    """Return the most probable class of each pixel."""
     return logits.max(1).indices  # On a CPU, many times faster than argmax over this axis.
 
 
 def confident_labels(logits: Tensor, share: float) -> Tensor:
-    """EndoCSS's labels: ignore a pixel whose entropy reaches this share of the highest possible."""
+    """Label pixels as EndoCSS does: ignore those whose entropy reaches `share` of its maximum."""
     sure = entropy(logits) < share * math.log(logits.shape[1])
     return torch.where(sure, top_class(logits), IGNORE)
 
 
 def uncertainty(teacher_logits: Tensor, classes: int) -> Tensor:
-    """The entropy as PLOP normalises it, given the number of classes that there are now."""
+    """Return the entropy as PLOP normalises it, given the number of classes that there are now."""
     old = teacher_logits.shape[1]
     return entropy(teacher_logits) / (old * math.log(old) * math.log(classes))
 
@@ -36,8 +38,9 @@ def uncertainty(teacher_logits: Tensor, classes: int) -> Tensor:
 def uncertainty_thresholds(
     batches: Iterable[tuple[Tensor, Tensor]], classes: int, quantiles: Sequence[float]
 ) -> Tensor:
-    """(quantiles, classes): of the uncertainty of the background pixels that a class is given.
+    """Return quantiles of the teacher's uncertainty for each class, as (quantiles, classes).
 
+    They are over the pixels that are labelled background and that the teacher takes for the class.
     `batches` yields teacher logits with their labels. A quantile is read from a histogram fine
     enough to be exact to four digits.
     """

@@ -7,7 +7,7 @@ from torch import Tensor
 def self_adaptive_noise(
     logits: Tensor, step: int, std: float, mean: float, random: torch.Generator
 ) -> Tensor:
-    """SAN-CE's logits, z(1 + t(mean + std|x|)), with one standard normal x for each pixel."""
+    """Multiply each pixel's logits by 1 + step (mean + std |x|), with a standard normal x."""
     shape = (len(logits), 1, *logits.shape[2:])
     noise = torch.randn(shape, generator=random, device=logits.device, dtype=logits.dtype)
     return logits * (1 + step * (mean + std * noise.abs()))

@@ -19,10 +19,13 @@ if TYPE_CHECKING:
 
 
 class ACS(SegmentationMethod):
-    """ACS-style, an adaptation: an encoder that ignores the domain is learnt once, then frozen."""
+    """An adaptation of ACS: an encoder that ignores the domain is learnt once, and then frozen."""
 
     disentangling: NonNegativeFloat = 0.02
-    """The weight of step 0's other losses. At the published 0.2, a small network learns nothing."""
+    """The weight of the losses that keep the domain out of the encoder at step 0.
+
+    The published weight is 0.2, at which a small network learns nothing.
+    """
 
     def trains_encoder(self, settings: Settings, step: Step) -> bool:
         return not step.old

@@ -15,14 +15,14 @@ DOMAINS = len(TINTS)
 
 
 def tint(images: Tensor) -> tuple[Tensor, Tensor]:
-    """The images, which take turns at the domains, and the domain of each."""
+    """Tint the images for each domain in turn, and return them with the domain of each."""
     domains = torch.arange(len(images), device=images.device) % DOMAINS
     tints = torch.tensor(TINTS).to(images, non_blocking=True)
     return (images * tints[domains, :, None, None]).clamp_max(255), domains
 
 
 class Disentangler(nn.Module):
-    """A style encoder, a generator and two critics. They redraw images, and so stay at home."""
+    """A style encoder, a generator and two critics. They can redraw images, so none is sent."""
 
     def __init__(self, content_channels: int, random: torch.Generator) -> None:
         super().__init__()
@@ -40,7 +40,7 @@ class Disentangler(nn.Module):
         self.content_critic = _summariser(content_channels, DOMAINS + 1)
 
     def forward(self, images: Tensor, content: Tensor, domains: Tensor) -> Tensor:
-        """The main networks' loss plus the critics', each of which reaches only its own side."""
+        """Return the main networks' loss plus the critics'. Neither has gradients for the other."""
         real, content = (
             F.adaptive_avg_pool2d(images / 255, min(SIDE, *images.shape[2:])),
             content.float(),

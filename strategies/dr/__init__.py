@@ -20,9 +20,10 @@ class DR(RehearsalMethod):
     exemplar_share = 0.5
 
     temperature: PositiveFloat = 2.0
+    """The temperature that softens both models' probabilities for the distillation."""
 
     def objective(self, batch: "Batch") -> "Tensor":
-        """The cross-entropy is not in the original, where nothing sets one head against another."""
+        """Add a cross-entropy to both distillations. The original has separate heads, and none."""
         logits, old, new = batch.student.logits, batch.replayed, batch.own_new
         loss = batch.cross_entropy() + self._distil(logits, batch.teacher.logits, old)
         if not (batch.specialist and len(new)):

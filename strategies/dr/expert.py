@@ -9,7 +9,7 @@ from fedcss.replay.mbpr import draw_batches
 
 
 class ExpertClient(ClassificationClient):
-    """The expert trains for as long as the whole step does, and never leaves the site."""
+    """Trains an expert on the new images for as long as the whole step, and never sends it."""
 
     def expert(self, model: Arrays, round_index: int) -> Classifier | None:
         if not (self.context.step.old and len(self.context.view)):

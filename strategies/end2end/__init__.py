@@ -21,6 +21,7 @@ class End2End(RehearsalMethod, LwFClassifier):
     """LwF with exemplars, and then slow rounds on equally many images of every class."""
 
     balanced_rounds: PositiveInt = 2
+    """The slow rounds, on equally many images of every class, that end each step after 0."""
 
     def rounds(self, settings: Settings, step: Step) -> int:
         return super().rounds(settings, step) + (self.balanced_rounds if step.old else 0)

@@ -11,7 +11,7 @@ BALANCED_RATE = 0.1
 
 
 class BalancingClient(ClassificationClient):
-    """End2End: after the usual rounds come slow ones, on equally many images of each class."""
+    """Follows the usual rounds with slow ones, on equally many images of each class."""
 
     def __init__(self, recipe: ClassificationRecipe, context: ClientContext, rounds: int) -> None:
         super().__init__(recipe, context)

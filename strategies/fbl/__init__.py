@@ -17,11 +17,11 @@ class FBL(PLOP):
     """PLOP with ever more pseudo-labels, and more weight on the old classes' hard pixels."""
 
     quantile: Annotated[float, Field(gt=0, le=1)] = 0.8
-    """The share of accepted labels starts at 0.2, and grows by 0.1 an epoch up to this."""
+    """The largest share of pseudo-labels that is accepted. It starts at 0.2, plus 0.1 an epoch."""
     soft_labels: NonNegativeFloat = 0.3
-    """The weight of the loss on soft labels."""
+    """The weight of the cross-entropy with soft labels, which come from the previous model."""
     entropy: NonNegativeFloat = 0.1
-    """The weight of the entropy of the model's own answers."""
+    """The weight of the penalty on the entropy of the model's own predictions."""
 
     def quantiles(self) -> Sequence[float]:
         return [min(tenths / 10, self.quantile) for tenths in range(2, 11)]

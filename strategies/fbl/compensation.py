@@ -11,7 +11,7 @@ from fedcss.core.labels import IGNORE
 
 
 def pixel_weights(logits: Tensor, labels: Tensor, sizes: Sequence[int]) -> Tensor:
-    """Hard pixels weigh more, and the old classes of each step weigh 1 on average.
+    """Weigh each pixel: hard ones more, and the old classes of each step 1 on average.
 
     `sizes` holds the number of classes after each step, the present one included.
     """
@@ -27,7 +27,7 @@ def pixel_weights(logits: Tensor, labels: Tensor, sizes: Sequence[int]) -> Tenso
 def confidence_loss(
     logits: Tensor, teacher_logits: Tensor, labels: Tensor, weights: Tensor
 ) -> Tensor:
-    """How far each class's mean confidence is from the teacher's."""
+    """Return how far each class's mean confidence is from the teacher's."""
     classes = logits.shape[1]
 
     def means(values: Tensor, by: Tensor) -> Tensor:
@@ -39,10 +39,12 @@ def confidence_loss(
 
 
 def soft_label_loss(logits: Tensor, teacher_logits: Tensor, labels: Tensor) -> Tensor:
+    """Return the cross-entropy with targets from the teacher, or the labels for new classes."""
     new = torch.arange(teacher_logits.shape[1], logits.shape[1], device=labels.device)
     targets = torch.cat([teacher_logits.sigmoid(), labels[:, None] == new[:, None, None]], 1)
     return -(targets.softmax(1) * logits.log_softmax(1)).mean()
 
 
 def entropy_loss(logits: Tensor) -> Tensor:
+    """Return the mean entropy of the predictions, divided by the number of classes."""
     return -(logits.softmax(1) * logits.log_softmax(1)).mean()

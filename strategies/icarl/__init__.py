@@ -16,6 +16,7 @@ class ICaRL(RehearsalMethod, LwFClassifier):
     """LwF on the new images and the exemplars, classifying by the head or by exemplar means."""
 
     classifier: Literal["linear", "nearest_mean"] = "linear"
+    """Whether images are classified by the trained head, or by the nearest mean of exemplars."""
 
     @property
     def _means(self) -> bool:

@@ -26,6 +26,8 @@ KIND = "exemplar sums"
 
 
 class NearestMeanClient(ClassificationClient):
+    """Trains as usual, and in one more round sends the sum of each class's exemplar features."""
+
     def train(self, round_index: int, model: Arrays) -> Payload | None:
         if round_index < self.training.rounds:
             return super().train(round_index, model)
@@ -58,7 +60,10 @@ class NearestMeanClient(ClassificationClient):
 
 @dataclass(frozen=True)
 class NearestMeanServer(Server):
-    """A class whose sites have all left keeps the mean that it last had."""
+    """Aggregates weights as usual, and adds up the exemplars' features in a step's last round.
+
+    A class whose sites have all left keeps the mean that it last had.
+    """
 
     weights: Server
     """The server of the usual rounds."""

@@ -23,7 +23,10 @@ class PLOP(SegmentationMethod):
     balanced_start = True
 
     pod: NonNegativeFloat = 0.01
-    """The weight of local POD, as published for ResNet-101."""
+    """The weight of local POD, which holds feature maps near the previous model's.
+
+    The default is the one published for ResNet-101.
+    """
     quantile: Annotated[float, Field(gt=0, le=1)] = 0.5
     """The share of the previous model's labels that is accepted, class by class."""
 
@@ -36,7 +39,11 @@ class PLOP(SegmentationMethod):
         return loss + self.pod_loss(batch) if self.pod else loss
 
     def pseudo_labels(self, batch: "Batch") -> tuple["Tensor", "Tensor"]:
-        """With each pixel's weight: as much as the teacher is sure of its image, or 1 in replay."""
+        """Return the labels with the teacher's guesses in the background, and a weight a pixel.
+
+        The weight is the share of the image's background that the teacher is sure of. A lesion in
+        replay weighs 1.
+        """
         from fedcss.strategies.plop.labels import relabel_background
 
         assert batch.calibration is not None
@@ -48,9 +55,11 @@ class PLOP(SegmentationMethod):
         return labels, sure[:, None, None].where(~replayed_lesion, 1.0)
 
     def label_loss(self, batch: "Batch", labels: "Tensor", weights: "Tensor") -> "Tensor":
+        """Return the supervised part of the loss, given what `pseudo_labels` has returned."""
         return (weights * batch.cross_entropy(batch.foreign, labels)).mean()
 
     def pod_loss(self, batch: "Batch") -> "Tensor":
+        """Return the weighted distance from the teacher, over every feature map and the logits."""
         from fedcss.strategies.plop.pod import local_pod
 
         total = LOGIT_SHARE * local_pod(batch.folded, batch.teacher.small_logits)

@@ -24,9 +24,12 @@ class RCIL(MiB):
 
     distillation: NonNegativeFloat = 100.0
     pooling: NonNegativeFloat = 0.01
-    """The weight of both feature distillations."""
+    """The weight of the losses that hold pooled feature maps near the previous model's."""
     twins: bool = True
-    """False gives RCIL with distillation only, as a transformer always has it."""
+    """Whether each 3x3 convolution of a ResNet has a frozen and a learning branch.
+
+    Without them RCIL only distils, as it always does on a transformer.
+    """
 
     def build(self, settings: Settings, classes: Sequence[str], *, load: bool) -> "Segmenter":
         from fedcss.strategies.rcil.twins import add_twins
@@ -56,6 +59,7 @@ class RCIL(MiB):
         return super().objective(batch) + self.spatial_loss(batch) + self.channel_loss(batch)
 
     def spatial_loss(self, batch: "Batch") -> "Tensor":
+        """Return the weighted distance from the teacher's maps and logits, pooled over space."""
         from fedcss.strategies.rcil.distances import spatial_distance
 
         total = LOGIT_SHARE * spatial_distance(batch.folded, batch.teacher.small_logits)
@@ -63,7 +67,10 @@ class RCIL(MiB):
         return self.pooling * batch.growth * total / (len(batch.student.maps) + 1)
 
     def channel_loss(self, batch: "Batch") -> "Tensor":
-        """It leaves out the logits, and gives their small weight to the head."""
+        """Return the weighted distance from the teacher's maps, pooled over channels.
+
+        As in the authors' code, the logits are left out, and the head gets their small weight.
+        """
         from fedcss.strategies.rcil.distances import channel_distance
 
         *stages, head = (channel_distance(*pair) for pair in _pairs(batch))

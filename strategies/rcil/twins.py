@@ -36,7 +36,7 @@ class Twin(nn.Module):
 
 
 def add_twins(network: nn.Module) -> None:
-    """At the 3x3 convolution of each ResNet block, and the four spatial branches of the head."""
+    """Double the 3x3 convolution of each ResNet block, and the head's four spatial branches."""
     for parent, convolution, norm in list(_places(network)):
         if isinstance(getattr(parent, norm), nn.BatchNorm2d):
             setattr(parent, convolution, Twin(getattr(parent, convolution), getattr(parent, norm)))
@@ -52,6 +52,7 @@ def _places(network: nn.Module) -> Iterator[tuple[Any, str, str]]:
 
 
 def start_twins(network: nn.Module, random: torch.Generator, *, merged: bool) -> None:
+    """Give the twins a round's generator, and freeze their keepers once they are `merged`."""
     for twin in (module for module in network.modules() if isinstance(module, Twin)):
         twin.random = random
         if merged:

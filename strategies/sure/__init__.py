@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Sure(SegmentationMethod):
-    """The previous model labels old lesions where it is sure; where it only suspects one, none."""
+    """The previous model labels old lesions where it is sure; a mere suspicion is ignored."""
 
     distils = True
     balanced_start = True
@@ -23,7 +23,10 @@ class Sure(SegmentationMethod):
     """The probability from which the previous model counts as sure."""
     background_weight: PositiveFloat = 0.4
     scepticism: Fraction = 0.1
-    """How far unlabelled tissue is taken for true background, and not for other sites' classes."""
+    """The share of a background pixel's loss that takes it for true background.
+
+    The rest allows that it may show a new class which only other sites label.
+    """
 
     def first_objective(self, batch: "Batch") -> "Tensor":
         return self._loss(batch, batch.labels)

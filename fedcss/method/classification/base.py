@@ -33,7 +33,10 @@ class FeatureClassifier(FrozenMethod):
         """
 
     def summary(self, features: "Tensor", weights: "Tensor", settings: Settings) -> Arrays:
-        """What a site sends about one class. By default, the sums that the method declares."""
+        """Return what a site sends about one class. By default, the sums that the method declares.
+
+        `features` is (images, features), and `weights` holds each image's weight in a sum.
+        """
         from fedcss.method.statistics.client import releasable_moments
 
         return releasable_moments(features, weights, self.sends(settings)[0], settings)
@@ -71,15 +74,15 @@ class StatisticsMethod(FeatureClassifier):
 
     @abstractmethod
     def summarise(self, features: "Tensor", settings: Settings) -> Arrays:
-        """What a site sends about one class, given its (images, features)."""
+        """Return what a site sends about one class, given its (images, features)."""
 
     @abstractmethod
     def join(self, summaries: Iterable[Arrays]) -> Arrays:
-        """One summary from several of the same class. It must not depend on their order."""
+        """Merge several summaries of one class. The result must not depend on their order."""
 
     @abstractmethod
     def score(self, features: "Tensor", summary: Arrays) -> "Tensor":
-        """How well each image fits a class. The class with the highest score is predicted."""
+        """Return how well each image fits one class, as (images,). The highest score wins."""
 
     def summary(self, features: "Tensor", weights: "Tensor", settings: Settings) -> Arrays:
         if not settings.privacy.dp:

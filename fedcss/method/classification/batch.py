@@ -15,27 +15,37 @@ from fedcss.scenario.timeline import Step
 
 @dataclass(frozen=True)
 class Batch:
-    """Some augmented images, as the network and its teachers see them."""
+    """One batch of augmented images, which a classification method's `objective` turns into a loss.
+
+    Most losses need only `cross_entropy`, `student` and, from step 1 on, `teacher`. A network runs
+    when its output is first read, and only once. All tensors are on the device, and the class axes
+    follow the order of `step.classes`.
+    """
 
     steps: tuple[Step, ...]
     """The steps so far, of which the last is the present one."""
     images: Tensor
+    """The images, from 0 to 255: (images, 3, height, width)."""
     labels: Tensor
+    """Each image's index in `step.classes`: (images,)."""
     replayed: Tensor
-    """(images,): which are exemplars."""
+    """Whether each image is an exemplar, and not one of this step's: (images,)."""
     foreign: Tensor
-    """(classes,): the new classes that only other sites bring."""
+    """A mask of the new classes that only other sites bring: (classes,)."""
     own_new: Tensor
     """The indices of the new classes that this site brings."""
     network: Classifier
+    """The network that is being trained."""
     previous: Callable[[], Classifier]
+    """Returns the previous step's network."""
     specialist: Classifier | None = None
-    """DR's expert on the new classes, or in End2End's last rounds the model before them."""
+    """A second teacher, if the method's client has one, such as DR's expert on the new classes."""
     focal_gamma: float = 0
     """The scenario's `training.focal_gamma`, which `cross_entropy` applies."""
 
     @property
     def step(self) -> Step:
+        """The present step, with its `index` and its `old`, `new` and all its `classes`."""
         return self.steps[-1]
 
     @cached_property
@@ -45,13 +55,13 @@ class Batch:
 
     @cached_property
     def teacher(self) -> ClassifierOutput:
-        """The same for the previous step's network, which has only the old classes."""
+        """The features and logits of the previous step's network, which has the old classes."""
         with torch.no_grad():
             return self.previous()(self.images)
 
     @cached_property
     def expert(self) -> ClassifierOutput:
-        """The same for `specialist`."""
+        """The features and logits of `specialist`, the second teacher."""
         assert self.specialist
         with torch.no_grad():
             return self.specialist(self.images)

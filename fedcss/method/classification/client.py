@@ -41,6 +41,12 @@ class ClassificationRecipe(Recipe):
 
 
 class ClassificationClient(WeightsClient):
+    """Trains a classifier on a site's images and its exemplars, and picks exemplars as a step ends.
+
+    What differs between most methods comes in the `recipe`. For more, derive from this: override
+    `expert` to add a second teacher, or `train` to add rounds of another kind.
+    """
+
     def __init__(self, recipe: ClassificationRecipe, context: ClientContext) -> None:
         super().__init__(recipe, context)
         self.recipe = recipe
@@ -72,10 +78,11 @@ class ClassificationClient(WeightsClient):
         return [self.context.step.classes[label] for label in self.labels.unique().tolist()]
 
     def network(self, model: Arrays) -> Classifier:
+        """Return a network for applying a model. It shares the model's arrays."""
         return self.recipe.with_weights(self.context.settings, model, self.context.step.classes)
 
     def learner(self, model: Arrays) -> Classifier:
-        """A network to train, with weights of its own."""
+        """Return a network for training, with its own copy of the model's arrays."""
         network = self.network({name: array.clone() for name, array in model.items()})
         self.fix_what_is_not_ours(network)
         for name in self.context.step.old if self.recipe.fixes_old_rows else ():
@@ -84,6 +91,7 @@ class ClassificationClient(WeightsClient):
 
     @cached_property
     def labels(self) -> Tensor:
+        """The class index of each of the site's current images, and then of each exemplar."""
         classes = self.context.step.classes
         current = [classes.index(example.classes[0]) for example in self.context.view.examples]
         return torch.cat([torch.tensor(current, dtype=torch.int64), self._kept.labels])
@@ -97,6 +105,10 @@ class ClassificationClient(WeightsClient):
         specialist: Classifier | None,
         objective: Callable[[Batch], Tensor] | None = None,
     ) -> Loss:
+        """Return the function from example indices to their loss, which `fit` minimises.
+
+        `purpose`, such as the round, seeds the augmentation. `objective` replaces the method's.
+        """
         context, random = self.context, seeded(self.context.seed(purpose, "augmentation"))
         objective = objective or self.recipe.objective
         others = set(context.step.new) - set(context.view.labelled) if self.marginal else set()
@@ -124,9 +136,10 @@ class ClassificationClient(WeightsClient):
         return loss_of
 
     def since(self, name: str, rounds_ago: int, make: Callable[[], Arrays]) -> Arrays:
-        """A model that an earlier round of this step has made, and that a later one cannot make.
+        """Return a model that `make` gives in one round of a step, and that later rounds need.
 
-        A site that may have missed that round makes it in the first round that it takes part in.
+        `rounds_ago` is 0 in the round that makes it. A site that may have missed that round makes
+        it in the first round that it takes part in.
         """
         path = self.context.scratch / f"{name}.safetensors"
         missed = self.context.settings.participation != Participation()
@@ -143,7 +156,7 @@ class ClassificationClient(WeightsClient):
 
     @cached_property
     def images(self) -> Examples:
-        """Gathered in the first round of a step, and then read from files mapped to memory."""
+        """The site's current images and then its exemplars, in the order of `labels`."""
 
         def gather(number: int, view: View) -> Arrays:
             path = self.context.scratch_file(f"images-{number}", __name__)

@@ -40,18 +40,27 @@ class ClassificationMethod(WeightsMethod["Classifier"]):
     """The part of every batch that is exemplars. By default they are shuffled in with the rest."""
 
     balance: Fraction = 0.0
-    """An example is drawn with a weight of its class's size at the site to the power -balance."""
+    """How far batches favour rare classes: 0 draws every image equally often, and 1 every class.
+
+    An image is drawn with a weight of its class's size at the site to the power -`balance`.
+    """
 
     @abstractmethod
     def objective(self, batch: "Batch") -> "Tensor":
-        """The loss of a batch, at every step unless `first_objective` takes its place at step 0."""
+        """Return the loss of a batch, as a scalar. Step 0 may use `first_objective` instead.
+
+        Build it on `batch.cross_entropy`, where the scenario's focal loss acts.
+        """
 
     def first_objective(self, batch: "Batch") -> "Tensor":
-        """The loss at step 0 of a strategy that distils, or that overrides this."""
+        """Return the loss of a batch at step 0, which has no teacher.
+
+        It is used if the strategy `distils`, or overrides this. By default it is the cross-entropy.
+        """
         return batch.cross_entropy()
 
     def quota(self, step: Step) -> int:
-        """The exemplars of each class that a site may have when a step ends."""
+        """Return how many exemplars of each class a site may keep when a step ends."""
         return 0
 
     def build(self, settings: Settings, classes: Sequence[str], *, load: bool) -> "Classifier":
@@ -96,12 +105,17 @@ class ClassificationMethod(WeightsMethod["Classifier"]):
 
 
 class RehearsalMethod(ClassificationMethod):
-    """Each site keeps a few real images of its classes, chosen by herding. They never leave it."""
+    """The base of a classification method whose sites keep a few real images of past classes.
+
+    These exemplars are chosen by herding when a step ends, and never leave their site. They are
+    mixed into later batches, where `batch.replayed` marks them. Override `objective` for the loss,
+    and `quota` to keep another number of them.
+    """
 
     distils = True
 
     memory: PositiveInt = 50
-    """For each site, shared evenly among all the classes so far."""
+    """How many exemplars each site keeps, shared evenly among all the classes so far."""
 
     @property
     def keeps(self) -> bool:

@@ -52,24 +52,36 @@ class SegmentationMethod(WeightsMethod["Segmenter"]):
 
     task = "segmentation"
     balanced_start: ClassVar[bool] = False
-    """New classifier rows split the background's probability, instead of starting at random."""
+    """Set this to have new classes share the background's probability at first, as in MiB."""
 
     replay: Annotated[SerializeAsAny[Replay] | None, chosen("generator", "generator", "singan")] = (
         None
     )
+    """Replay of earlier steps' classes, which each site generates and keeps. By default, none."""
     loss: Literal["ce", "san_ce"] = "ce"
-    """SAN-CE multiplies the logits at step t by 1 + t(noise_mean + noise_std x), x half-normal."""
+    """The plain cross-entropy, or SAN-CE, which puts more noise on the logits at every step.
+
+    At step t it multiplies them by 1 + t (`noise_mean` + `noise_std` x), with x half-normal.
+    """
     noise_std: NonNegativeFloat = 0.1
+    """The scale of the random part of SAN-CE's noise, for each step that has passed."""
     noise_mean: NonNegativeFloat = 0.0
+    """The constant part of SAN-CE's noise, for each step that has passed."""
     background_weight: PositiveFloat = 1.0
-    """In the cross-entropy, relative to a pixel of a lesion."""
+    """The weight of a background pixel in the cross-entropy, where a lesion's pixel weighs 1."""
 
     @abstractmethod
     def objective(self, batch: "Batch") -> "Tensor":
-        """The loss of a batch, at every step unless `first_objective` takes its place at step 0."""
+        """Return the loss of a batch, as a scalar. Step 0 may use `first_objective` instead.
+
+        Build it on `batch.cross_entropy`, where the scenario's SAN-CE, Dice and focal keys act.
+        """
 
     def first_objective(self, batch: "Batch") -> "Tensor":
-        """The loss at step 0 of a strategy that distils, or that overrides this."""
+        """Return the loss of a batch at step 0, which has no teacher.
+
+        It is used if the strategy `distils`, or overrides this. By default it is the cross-entropy.
+        """
         return batch.cross_entropy(batch.unlabelled if self.marginal else batch.background).mean()
 
     def quantiles(self) -> Sequence[float]:

@@ -18,29 +18,39 @@ from fedcss.scenario.timeline import Step
 
 @dataclass(frozen=True)
 class Batch:
-    """Some augmented examples, as the network and the previous step's network see them."""
+    """One batch of augmented images, which a segmentation method's `objective` turns into a loss.
+
+    Most losses need only `cross_entropy`, `logits` and, from step 1 on, `teacher_logits`. A network
+    runs when its output is first read, and only once. All tensors are on the device, and the class
+    axes follow the order of `step.classes`, with the background first.
+    """
 
     steps: tuple[Step, ...]
     """The steps so far, of which the last is the present one."""
     inputs: Tensor
-    """Images, or a frozen encoder's features."""
+    """The images, (images, 3, height, width) from 0 to 255, or a frozen encoder's features."""
     labels: Tensor
-    """(images, height, width): each pixel's index in `step.classes`, or 255 if it is ignored."""
+    """Each pixel's index in `step.classes`, or 255 if it is ignored: (images, height, width)."""
     labelled: Tensor
-    """(images, classes): the lesions that would be labelled if the image showed them."""
+    """Whether each image would have labels for each lesion if it showed it: (images, classes)."""
     replayed: Tensor
-    """(images,): which of them are replay."""
+    """Whether each image is replay, and not one of this step's: (images,)."""
     ask_student: Callable[[Tensor], Prediction]
+    """Runs the network that is being trained on other `inputs`."""
     ask_teacher: Callable[[Tensor], Prediction]
+    """Runs the previous step's network on other `inputs`."""
     perturb: Callable[[Tensor], Tensor]
-    """SAN-CE's noise, or nothing."""
+    """Puts SAN-CE's noise on logits, or returns them as they are if the scenario has none."""
     calibration: Tensor | None = None
+    """The teacher's uncertainty at each of the method's `quantiles`: (quantiles, classes)."""
     background_weight: float = 1
+    """The scenario's `strategy.background_weight`, which `cross_entropy` applies."""
     activated: Callable[[Tensor], Tensor] = torch.relu
     """Turns one of the encoder's maps into what the next layer gets."""
     epoch: int = 0
-    """The passes over the site's images that this step has made."""
+    """How many whole passes over the site's images this step has made so far."""
     auxiliary: nn.Module | None = None
+    """The module that `before_round` has returned. It is trained, and stays at the site."""
     network: nn.Module | None = None
     """The network that is being trained, for a loss that uses a module added in `build`."""
     dice_weight: float = 0
@@ -50,6 +60,7 @@ class Batch:
 
     @property
     def step(self) -> Step:
+        """The present step, with its `index` and its `old`, `new` and all its `classes`."""
         return self.steps[-1]
 
     @cached_property
@@ -64,38 +75,38 @@ class Batch:
 
     @cached_property
     def teacher(self) -> Prediction:
-        """The same as `student` for the previous step's network, which has only the old classes."""
+        """The feature maps and small logits of the previous step's network, without gradients."""
         with torch.no_grad():
             return self.ask_teacher(self.inputs)
 
     @cached_property
     def teacher_logits(self) -> Tensor:
-        """The teacher's logits at the size of the labels."""
+        """The teacher's logits at the size of the labels: (images, old classes, height, width)."""
         return self.teacher.logits(self.labels.shape[1:])
 
     @property
     def folded(self) -> Tensor:
-        """The small logits, with the new classes added to the background."""
+        """The student's small logits, with the new classes added to the background's."""
         return fold_logits(self.student.small_logits, len(self.step.old))
 
     @property
     def growth(self) -> float:
-        """Distillation weighs more, the fewer of the classes are new."""
+        """PLOP's factor on distillation: the square root of all classes over the new ones."""
         return math.sqrt(len(self.step.classes) / max(1, len(self.step.new)))
 
     @property
     def background(self) -> Tensor:
-        """(1, classes): the background alone."""
+        """A mask of the background alone, for the plain `cross_entropy`: (1, classes)."""
         return self._channels == 0
 
     @property
     def unlabelled(self) -> Tensor:
-        """(images, classes): the background, and every lesion that looks like it in the labels."""
+        """A mask of the background and each lesion that is not labelled: (images, classes)."""
         return ~self.labelled
 
     @property
     def foreign(self) -> Tensor:
-        """(images, classes): the background, and the new classes that other sites bring."""
+        """A mask of the background and the new classes of other sites: (images, classes)."""
         return self.background | (self.unlabelled & (self._channels >= len(self.step.old)))
 
     def cross_entropy(

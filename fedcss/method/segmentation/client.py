@@ -47,6 +47,11 @@ class SegmentationRecipe(Recipe):
 
 
 class SegmentationClient(WeightsClient):
+    """Trains a segmenter on a site's images and its replay, and adds to the replay as a step ends.
+
+    Every `SegmentationMethod` uses it. What differs between methods comes in the `recipe`.
+    """
+
     def __init__(self, recipe: SegmentationRecipe, context: ClientContext) -> None:
         super().__init__(recipe, context)
         self.recipe = recipe
@@ -98,7 +103,10 @@ class SegmentationClient(WeightsClient):
         return draw_batches(max(1, current + replayed), 0, self.training, None, random)
 
     def _epochs(self, batches: Tensor, examples: int, round_index: int) -> Iterator[int]:
-        """The passes made before each batch. Under differential privacy no image may move them."""
+        """Yield, for each batch, the passes over the site's examples that came before it.
+
+        Under differential privacy the count must not depend on the number of images.
+        """
         updates = round_index * len(batches)
         if mechanism := self.context.mechanism:
             return itertools.repeat(int(updates * mechanism.dp.sample_rate))
@@ -120,7 +128,7 @@ class SegmentationClient(WeightsClient):
         return auxiliary.to(device()) if auxiliary else None
 
     def _examples(self, inference: Inference) -> Frames:
-        """Prepared in the first round of a step, and read back in the others."""
+        """Prepare the examples in the first round of a step, and read them back in the others."""
         context, training = self.context, self.training
         encoded = training.encoder_rate_factor == 0
 

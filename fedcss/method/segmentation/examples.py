@@ -23,7 +23,10 @@ CHUNK = 64
 
 
 class Frames(Examples):
-    """`inputs`, `labels`, `labelled` classes and `replayed` flags, augmented for every batch."""
+    """A site's images, which are augmented anew for every batch.
+
+    Each example has `inputs`, `labels`, `labelled` and `replayed`, as `Batch` describes them.
+    """
 
     def __init__(self, chunks: Sequence[Arrays], training: Training) -> None:
         super().__init__(chunks)
@@ -37,7 +40,7 @@ class Frames(Examples):
 
 
 class EncodedFrames(Frames):
-    """For a frozen encoder: a few views of each image, encoded in advance."""
+    """A frozen encoder's features of a few views of each image, of which a batch draws one."""
 
     def draw(self, indices: Tensor, random: torch.Generator) -> tuple[Tensor, Tensor]:
         views = torch.randint(self.training.views, indices.shape, generator=random)
@@ -46,7 +49,10 @@ class EncodedFrames(Frames):
 
 
 def example_chunks(context: ClientContext) -> Iterator[Callable[[], Arrays]]:
-    """For each chunk, a way to make it. In replay, the classes labelled now count as absent."""
+    """Yield a function that loads each chunk of examples.
+
+    The classes that the site labels at this step count as labelled in its replay too.
+    """
     classes = context.step.classes
 
     def chunk(images: Tensor, labels: Tensor, names: list[tuple[str, ...]], old: bool) -> Arrays:

@@ -18,7 +18,7 @@ from fedcss.method.weights.training import train_round
 from fedcss.models.network import Network
 
 Loss = Callable[[Tensor], Tensor]
-"""Of the examples with the given indices."""
+"""A function from the indices of some examples to their loss."""
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,11 @@ class Recipe:
     """What a strategy has decided about training at one site and step."""
 
     objective: Callable[[Any], Tensor]
-    """The loss of a batch."""
+    """Returns the loss of a batch."""
     marginal: bool
+    """Whether the site leaves alone the new classes that only other sites label."""
     trains_encoder: bool
+    """Whether the encoder learns at this step."""
 
 
 class WeightsClient(Client):
@@ -42,10 +44,10 @@ class WeightsClient(Client):
 
     @abstractmethod
     def held_classes(self) -> Collection[str]:
-        """Those that the site has examples of."""
+        """Return the names of the classes that the site has current or kept examples of."""
 
     def kept_origins(self) -> list[tuple[str, str]]:
-        """The image and the group that each kept example stems from."""
+        """Return the image and the group that each kept example stems from, for DP-SGD."""
         return []
 
     def fit(
@@ -56,7 +58,11 @@ class WeightsClient(Client):
         round_index: int,
         auxiliary: nn.Module | None = None,
     ) -> None:
-        """An `auxiliary` module is trained along with the network."""
+        """Train the network for one round, with one update for each batch of example indices.
+
+        An `auxiliary` module is trained along with it. Under DP-SGD only the number of batches
+        counts, as their examples are drawn by unit.
+        """
         factors = self._rate_factors(network) | ({auxiliary: 1} if auxiliary else {})
         with global_seed(self.context.seed(round_index, "dropout")):
             self._descend(factors, loss_of, batches, round_index)
@@ -87,14 +93,19 @@ class WeightsClient(Client):
             )
 
     def upload(self, network: Network, examples: int) -> Payload:
-        """Under differential privacy, every site counts as one."""
+        """Pack the trained arrays, with the number of examples that weighs them at the server.
+
+        Under differential privacy that number is private, so every site sends 1.
+        """
         count = 1 if self.context.settings.privacy.dp else examples
         return Payload(WEIGHTS.name, network.trained() | {"count": torch.tensor(count)})
 
     def fix_what_is_not_ours(self, network: Network) -> None:
-        """A new class's row is left to the sites that label it: to the others it is background.
+        """Freeze the parts of the network that this site should neither train nor send.
 
-        With a class-aware aggregator, so is the row of any class that the site has no example of.
+        They are an encoder that does not learn at this step, and the classifier's rows for the new
+        classes that only other sites label. With a class-aware aggregator, so is the row of any
+        class that the site has no example of.
         """
         step, settings = self.context.step, self.context.settings
         if self.frozen:

@@ -21,12 +21,12 @@ def train_round(
     batches: Sequence[B],
     training: Training,
     round_index: int,
-    proximal: float = 0,
+    proximal_mu: float = 0,
 ) -> None:
     """Update the given modules once for each batch.
 
     The rate decays over all the rounds of a step; the optimiser's state does not outlast the round.
-    `proximal` is FedProx's pull towards the weights that the round began with.
+    `proximal_mu` weighs FedProx's penalty on the distance from the weights at the round's start.
     """
     groups = [
         {"params": arrays, "peak": training.learning_rate * factor}
@@ -34,17 +34,17 @@ def train_round(
         if (arrays := [array for array in module.train().parameters() if array.requires_grad])
     ]
     optimizer = _optimizer(groups, training)
-    pulled = [array for group in optimizer.param_groups for array in group["params"] if proximal]
-    anchors = [array.detach().clone() for array in pulled]
+    trained = [array for group in optimizer.param_groups for array in group["params"]]
+    anchors = [(array, array.detach().clone()) for array in trained] if proximal_mu else []
     for update, batch in enumerate(batches):
         progress = (round_index + update / len(batches)) / training.rounds
         for group in optimizer.param_groups:
             group["lr"] = group["peak"] * _decay(progress, training.milestones)
         optimizer.zero_grad()
         descend(optimizer, batch)
-        for array, anchor in zip(pulled, anchors, strict=True):
+        for array, anchor in anchors:
             if array.grad is not None:
-                array.grad.add_(array.detach() - anchor, alpha=proximal)
+                array.grad.add_(array.detach() - anchor, alpha=proximal_mu)
         optimizer.step()
 
 
