@@ -1,13 +1,41 @@
 """Which fedcss this is, and which of its code a result depends on."""
 
+from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
+from typing import NamedTuple
 
 from fedcss.core.imports import imported_names
 from fedcss.core.seeds import digest, file_digest
 
 VERSION = "0.4.0"
+
+
+class PlugInOrigin(NamedTuple):
+    """What a cache key needs to know of a class that is not part of fedcss."""
+
+    digest: str
+    """The hash of the user's code."""
+    imports: Callable[[], set[str]]
+    """Lists the names which that code imports from fedcss."""
+
+
+PLUG_INS: dict[type, PlugInOrigin] = {}
+"""The registry enters each plug-in's class here when it loads it."""
+
+
+def is_plug_in(member: type) -> bool:
+    """Say whether a class that a scenario has picked comes from outside fedcss."""
+    return member in PLUG_INS
+
+
+def class_digest(member: type) -> str:
+    """Hash the code of a class that a scenario has picked, be it shipped or a plug-in."""
+    modules = {one.__module__ for one in member.__mro__ if one.__module__.startswith("fedcss.")}
+    if origin := PLUG_INS.get(member):
+        return digest(origin.digest, code_digest(*sorted(modules | _modules(origin.imports()))))
+    return code_digest(*sorted(modules))
 
 
 @cache
@@ -29,8 +57,13 @@ def code_digest(*modules: str) -> str:
 
 @cache
 def _imports(path: Path) -> set[str]:
-    """List what a file imports of fedcss. A package counts only if it is imported whole."""
-    names = {name for name in imported_names(path.read_bytes()) if name.startswith("fedcss.")}
+    """List what a file imports of fedcss."""
+    names = imported_names(path.read_bytes())
+    return _modules({name for name in names if name.startswith("fedcss.")})
+
+
+def _modules(names: set[str]) -> set[str]:
+    """Of some imported names, leave out each package that is not imported whole."""
     return names - {name.rpartition(".")[0] for name in names if _sources(name)}
 
 

@@ -7,10 +7,11 @@ from pydantic import TypeAdapter
 
 from fedcss.core.payloads import Arrays, by_class, flatten, prefixed, under
 from fedcss.core.seeds import digest
-from fedcss.core.version import code_digest
+from fedcss.core.version import class_digest, code_digest, is_plug_in
 from fedcss.device import arithmetic
 from fedcss.engine.loop import Federation
 from fedcss.models.backbones import weights_digest
+from fedcss.scenario.options import groups_in
 from fedcss.store.arrays import load_arrays, save_arrays
 from fedcss.store.cache import cached
 from fedcss.store.journal import Entry
@@ -23,7 +24,9 @@ def share_first_step(federation: Federation) -> bool:
     journal = federation.journal
     scenario, record = federation.plan.scenario, federation.folder.record(0, "").parent
     stages = 1 + federation.rounds(federation.plan.steps[0])
-    plug_in = not type(federation.strategy).__module__.startswith("fedcss.")
+    plug_in = any(  # Its code may read anything. Only a generator has no part in step 0.
+        is_plug_in(type(keys)) for at, keys in groups_in(scenario) if at != ("strategy", "replay")
+    )
     unique = scenario.privacy.dp or plug_in or federation.strategy.personal(scenario)
     unshared = unique or scenario.evaluation.every or federation.strategy.first_step() is None
     if len(journal.entries) >= stages or unshared:
@@ -64,6 +67,7 @@ def _key(federation: Federation) -> str:
     return digest(
         federation.strategy.first_step(),
         code_digest(*_modules(federation)),
+        class_digest(type(scenario.aggregation)),
         scenario.model_dump(include={"seed", "model", "aggregation", "participation", "privacy"}),
         scenario.training.at(0),
         scenario.data.image_size,
@@ -79,7 +83,6 @@ def _key(federation: Federation) -> str:
 def _modules(federation: Federation) -> list[str]:
     """Name the code that decides step 0. Strategies that inherit its loss share their key."""
     modules = ["fedcss.engine", "fedcss.method", "fedcss.models", "fedcss.losses"]
-    modules.append(type(federation.plan.scenario.aggregation).__module__)
     if loss := getattr(federation.strategy, "first_objective", None):
         modules.append(loss.__module__)
     return modules

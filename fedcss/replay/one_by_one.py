@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fedcss.core.payloads import Arrays, prefixed
 from fedcss.core.seeds import digest
-from fedcss.core.version import code_digest
+from fedcss.core.version import class_digest
 from fedcss.device import arithmetic, device
 from fedcss.replay.generator import Replay, ReplaySamples
 from fedcss.replay.singan.bank import resize
@@ -26,7 +26,7 @@ def generate_each(
 ) -> ReplaySamples:
     """Reduce each source's longer side to `size`, call `make`, and enlarge the samples again."""
     recipe = options.model_dump(exclude=set(Replay.model_fields) - {"generator"})
-    code, samples = code_digest(type(options).__module__), []
+    code, samples = class_digest(type(options)), []
     generators: Arrays = {}
     scale = min(1, size / max(sources.shape[2:]))
     reduced = [max(round(scale * side), SHORTEST_SIDE) for side in sources.shape[2:]]

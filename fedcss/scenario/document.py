@@ -99,6 +99,11 @@ def read_document(path: Path) -> Document:
     return document
 
 
+def as_yaml(document: Document) -> str:
+    """Write a document's keys in their order."""
+    return yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
+
+
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     """Turn `KEY=VALUE` arguments into overrides; a value is YAML."""
     overrides = {}
@@ -174,4 +179,6 @@ def spell(value: Any) -> str:
         return ",".join(f"{key}-{spell(item)}" for key, item in value.items())
     if isinstance(value, list | tuple):
         return ",".join(map(spell, value))
+    if isinstance(value, type):
+        return value.__name__
     return "null" if value is None else re.sub(r"[\s/\\]+", "-", str(value))

@@ -3,7 +3,7 @@
 import difflib
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -80,57 +80,73 @@ class Options(BaseModel):
             ) from None
 
 
-LoadStrategy = Callable[[Path, str | None], type[Options]]
-"""Given a Python file and the task, it returns the class of the strategy in that file."""
+def groups_in(value: Any, where: Location = ()) -> Iterator[tuple[Location, Options]]:
+    """List every group of keys within some options, with its place, the outer ones first."""
+    parts: Iterable[tuple[Any, Any]] = ()
+    if isinstance(value, Options):
+        yield where, value
+        parts = value
+    elif isinstance(value, Mapping):
+        parts = value.items()
+    elif isinstance(value, list | tuple):
+        parts = enumerate(value)
+    for key, part in parts:
+        yield from groups_in(part, (*where, key))
+
+
+Find = Callable[[str, object, str | None, "Context"], tuple[str, type[Options]]]
+"""Given a family, such as "strategy", what a scenario calls a member, and the task, it returns the
+member's full name and its class. If there is none, it raises a ValueError."""
 
 
 @dataclass(frozen=True)
 class Context:
     """What validation needs to know beyond the document itself."""
 
-    choices: Callable[[str, str | None], Mapping[str, type[Options]]]
-    """Given a family, such as "strategy", and the task: the classes on offer, by name."""
+    find: Find | None = None
+    """Looks up the class that a key such as `strategy.name` picks."""
     folder: Path = field(default_factory=Path)
     """Where the document's relative paths start."""
     typed: frozenset[str] = frozenset()
     """Values given outside the document. As paths, they start at the working folder."""
-    load: LoadStrategy | None = None
-    """Without this, no Python file is run."""
 
-    def locate(self, value: str | Path) -> Path:
-        """Expand `${VARIABLE}` and `~` in a path, and make it absolute."""
+    def locate(self, value: str | Path, within: str | None = None) -> Path:
+        """Expand `${VARIABLE}` and `~` in a path, and make it absolute.
+
+        `within` is the key's whole value, if the path is only a part of it.
+        """
         for variable in re.findall(r"\$\{(\w+)\}", str(value)):
             if variable not in os.environ:
                 raise ValueError(f"the environment variable {variable} is not set")
         path = Path(os.path.expandvars(value)).expanduser()
-        if str(value) not in self.typed:
+        if (within or str(value)) not in self.typed:
             path = self.folder / path
-        return path.absolute().parent.resolve() / path.name
+        return path.absolute().parent.resolve() / path.absolute().name
 
 
 def chosen(family: str, key: str, default: str | None = None, **by_task: str) -> BeforeValidator:
     """Validate a group of keys against the class that its `key` names, such as `strategy.name`.
 
-    A task may have a default of its own.
+    A name alone stands for a group with no other key. A task may have a default of its own.
     """
 
     def choose(value: Any, info: ValidationInfo) -> Any:
-        if value is None or isinstance(value, Options):
+        context = info.context
+        if value is None or (isinstance(value, Options) and not context):
             return value
-        assert isinstance(info.context, Context)
+        assert isinstance(context, Context) and context.find
+        if isinstance(value, Options):
+            value = dict(value) | {key: type(value)}
         if not isinstance(value, Mapping):
-            raise ValueError(f"expected keys and values, such as {{{key}: {value}}}")
+            value = {key: value}
         task = (info.data or {}).get("task")
-        name = value.get(key, by_task.get(str(task), default))
-        on_offer = info.context.choices(family, task)
-        if family == "strategy" and str(name).endswith(".py") and info.context.load:
-            name = str(path := resolve_path(name, info))
-            on_offer = {name: info.context.load(path, task)}
-        if name is None:
+        if (name := value.get(key, by_task.get(str(task), default))) is None:
             raise invalid([((key,), "this key is required")])
-        if not isinstance(name, str) or name not in on_offer:
-            raise invalid([((key,), unknown(family, name, on_offer))])
-        return on_offer[name].model_validate({**value, key: name}, context=info.context)
+        try:
+            name, member = context.find(family, name, task, context)
+        except ValueError as error:
+            raise invalid([((key,), str(error))]) from None
+        return member.model_validate({**value, key: name}, context=context)
 
     return BeforeValidator(choose)
 
@@ -139,7 +155,7 @@ def resolve_path(value: Any, info: ValidationInfo) -> Path:
     """Validate a path. Outside a scenario file, a relative one starts at the working folder."""
     if not isinstance(value, str | Path):
         raise ValueError("expected a path")
-    context = info.context if isinstance(info.context, Context) else Context(lambda *_: {})
+    context = info.context if isinstance(info.context, Context) else Context()
     return context.locate(value)
 
 

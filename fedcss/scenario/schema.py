@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
-import yaml
 from pydantic import (
     BeforeValidator,
     Field,
@@ -18,6 +17,7 @@ from pydantic import (
 )
 from pydantic import ValidatorFunctionWrapHandler as Handler
 
+from fedcss.scenario.document import as_yaml
 from fedcss.scenario.options import Fraction, Name, Names, Options
 from fedcss.scenario.settings import AnyData, Data, Settings
 from fedcss.scenario.site_training import SiteTraining
@@ -136,7 +136,7 @@ class Scenario(Settings):
 
     def to_yaml(self) -> str:
         """Every key with its value, defaults included."""
-        return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+        return as_yaml(self.model_dump(mode="json"))
 
 
 def with_site_data_completed(document: dict[str, Any]) -> dict[str, Any]:

@@ -215,11 +215,6 @@ class Named(Options):
 
     name: str
 
-    @property
-    def file(self) -> Path | None:
-        """Where a user's own strategy is defined."""
-        return Path(self.name) if self.name.endswith(".py") else None
-
 
 class Participation(Options):
     """Simulated unreliability."""

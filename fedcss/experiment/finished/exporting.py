@@ -11,18 +11,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from fedcss.core.errors import InputError, RunError
 from fedcss.data.source import source_of
 from fedcss.experiment.finished.bundle_readme import left_out, readme
 from fedcss.experiment.finished.redaction import Redaction, public_audit
 from fedcss.experiment.finished.stored import StoredRun
 from fedcss.experiment.finished.suppression import Suppression
+from fedcss.experiment.running.stored_code import store_code
 from fedcss.method.statistics.base import FrozenMethod
 from fedcss.report.result import Result
 from fedcss.report.traffic import ONLY_ONE_SITE, Traffic
 from fedcss.report.writing import write_run_report
+from fedcss.scenario.document import as_yaml
 from fedcss.scenario.schema import Scenario
 from fedcss.store.checksums import is_intact
 from fedcss.store.files import write_csv, write_json, write_text
@@ -127,14 +127,12 @@ def _write_scenario(run: StoredRun, bundle: RunFolder, suppression: Suppression)
     scenario, names = run.scenario, {*run.summary["classes"], *run.summary.get("sites", ())}
     document = Redaction(suppression.identifiers(), names).scenario(scenario)
     document["description"] = " ".join(left_out(suppression))
-    if scenario.strategy.file:
-        document["strategy"]["name"] = run.write_code(bundle)
+    store_code(scenario, document, bundle)
     frozen = isinstance(scenario.strategy, FrozenMethod) and not source_of(scenario).embedded
     if frozen and scenario.model.pretrained:
         _write_extractor(scenario, extractor := bundle.path / "backbone.safetensors")
         document["model"] |= {"backbone": extractor.name, "architecture": scenario.model.timm_name}
-    text = yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
-    write_text(bundle.scenario, text, private=False)
+    write_text(bundle.scenario, as_yaml(document), private=False)
     return document
 
 

@@ -14,6 +14,8 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from fedcss.audit.layout import without_counts
+from fedcss.core.version import is_plug_in
+from fedcss.experiment.planning.plugins import name_of, rename_plugins
 from fedcss.scenario.document import spell
 from fedcss.scenario.schema import Arrival, Population, Scenario, Site
 from fedcss.scenario.settings import Data, Evaluation, Model, Named
@@ -50,8 +52,7 @@ class Redaction:
         document = self._options(scenario, words=False)
         if file := scenario.model.file:
             document["model"]["backbone"] = f"data/backbone{file.suffix}"
-        if file := scenario.strategy.file:
-            document["strategy"]["name"] = file.name
+        rename_plugins(document, scenario, lambda plugin, one: Path(name_of(plugin, one)).name)
         return document | {"name": self._run_name(scenario.name, document)}
 
     def _options(self, options: BaseModel, *, words: bool) -> dict[str, Any]:
@@ -62,7 +63,7 @@ class Redaction:
         public = {
             k for kind, keys in PUBLIC_TEXT.items() if isinstance(options, kind) for k in keys
         }
-        words = words or isinstance(options, Named)
+        words = words or isinstance(options, Named) or is_plug_in(type(options))
         dumped, document = options.model_dump(mode="json"), {}
         for key, field in type(options).model_fields.items():
             if key not in dumped:

@@ -15,7 +15,6 @@ from pydantic_core import to_jsonable_python
 
 from fedcss.core.errors import InputError
 from fedcss.core.seeds import digest
-from fedcss.experiment.planning import lookup
 from fedcss.experiment.planning.drafts import series_name
 from fedcss.report.result import Result, seed_keys
 from fedcss.scenario.options import Options
@@ -139,7 +138,6 @@ def _paths(value: Any) -> Iterator[str]:
 @cache
 def _defaults() -> dict[str, list[Any]]:
     """By the name of a key, the defaults that it has anywhere in the schema."""
-    lookup.strategies()  # Importing them defines their options.
     defaults, waiting = defaultdict(list), [Options]
     while waiting:
         options = waiting.pop()

@@ -8,13 +8,12 @@ from typing import Any
 from fedcss.core.errors import InputError
 from fedcss.engine.plan import Plan, strategy_of
 from fedcss.experiment.planning.plans import Planner
-from fedcss.experiment.planning.plugin_code import PluginCode
-from fedcss.experiment.planning.plugins import code_of, from_code
+from fedcss.experiment.planning.plugins import code_digest_of, plugins_of
 from fedcss.experiment.running.folders import stored_scenario, with_the_same_data
 from fedcss.experiment.running.format_one import from_client_configs
-from fedcss.experiment.running.trust import is_trusted
+from fedcss.experiment.running.trust import if_trusted
 from fedcss.method.protocol import Predictor
-from fedcss.scenario.options import Options, unknown
+from fedcss.scenario.options import unknown
 from fedcss.scenario.schema import Scenario
 from fedcss.store.run_folder import RunFolder
 
@@ -36,35 +35,20 @@ class StoredRun:
 
     @cached_property
     def scenario(self) -> Scenario:
-        """The run's scenario. Reading it runs its plug-in, if that is trusted."""
-        if not (scenario := stored_scenario(self.folder, self._load_plug_in)):
+        """The run's scenario. Reading it runs its plug-ins, if they are trusted."""
+        if not (
+            scenario := stored_scenario(self.folder, if_trusted(self.folder, trust=self.trust))
+        ):
             cause = "not valid here; `fedcss check` on it says why"
             raise InputError(f"{self.folder.scenario}: {cause}")
-        code, ran = code_of(scenario.strategy), self.folder.identity().get("code_digest")
-        if code and ran and code.digest != ran and not scenario.strategy.file:
+        installed = [one.attribute for one in plugins_of(scenario).values() if one.installed]
+        ran = self.folder.identity().get("code_digest")
+        if installed and ran and code_digest_of(scenario) != ran:
             raise InputError(
-                f"{self.folder.path}: the installed plug-in {scenario.strategy.name} has changed "
-                f"since this run; install the version that is kept in {self.folder.code}"
+                f"{self.folder.path}: the installed plug-in {' or '.join(installed)} has changed "
+                f"since this run; install the version that is kept in the run's code/"
             )
         return scenario
-
-    def _load_plug_in(self, path: Path, task: str | None) -> type[Options]:
-        code = PluginCode.read(path)
-        if not (self.trust or is_trusted(self.folder, code)):
-            files = ", ".join(code.sources)
-            raise InputError(
-                f"{self.folder.path}: this would run {files} in {path.parent}; "
-                "read the code, and pass --trust-code"
-            )
-        return from_code(code, task)
-
-    def write_code(self, bundle: RunFolder) -> str:
-        """Copy the run's plug-in file into a bundle, and return the bundle's `strategy.name`."""
-        strategy = self.scenario.strategy
-        if not (strategy.file and (code := code_of(strategy))):
-            return strategy.name
-        code.write(bundle.code)
-        return f"{bundle.code.name}/{code.main}"
 
     def plan(self) -> Plan:
         """Plan the run again, with the very images that it ran on."""

@@ -9,8 +9,7 @@ from typing import Any
 
 from fedcss.core.errors import InputError
 from fedcss.core.seeds import digest
-from fedcss.experiment.planning.lookup import choices, context, shipped_scenarios
-from fedcss.experiment.planning.plugins import from_file
+from fedcss.experiment.planning.lookup import context, shipped_scenarios
 from fedcss.experiment.planning.provenance import Provenance, leaves
 from fedcss.scenario.document import (
     MOST_LEVELS,
@@ -165,10 +164,10 @@ def _without_foreign_options(
 
 def _member(family: str, name: object, task: str, surroundings: Context) -> type[Options] | None:
     """Look up a method's class. If there is none, validation will say why."""
-    if family == "strategy" and str(name).endswith(".py"):
-        with suppress(ValueError):
-            return from_file(surroundings.locate(str(name)), task)
-    return choices(family, task).get(str(name))
+    assert surroundings.find
+    with suppress(ValueError):
+        return surroundings.find(family, name, task, surroundings)[1]
+    return None
 
 
 def _texts(value: Any) -> Iterator[str]:

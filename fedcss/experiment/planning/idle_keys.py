@@ -6,11 +6,12 @@ another strategy or backbone was picked, it is dropped.
 
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from fedcss.data.source import source_of
 from fedcss.engine.plan import strategy_of
-from fedcss.experiment.planning.plugins import code_of
+from fedcss.experiment.planning.plugins import plugins_of
 from fedcss.experiment.planning.provenance import is_within, leaves
 from fedcss.method.segmentation.base import SegmentationMethod
 from fedcss.method.statistics.base import FrozenMethod
@@ -61,15 +62,16 @@ def idle_keys(scenario: Scenario) -> dict[str, Idle]:
 
 
 def _plug_in_reads(scenario: Scenario, key: str) -> bool:
-    """A plug-in is handed all the settings, so it may use any key that its code names."""
-    code, name = code_of(scenario.strategy), key.rpartition(".")[2]
-    sources = code.sources.values() if code else ()
+    """A strategy is handed all the settings, so it may use any key that its code names."""
+    name, plugins = key.rpartition(".")[2], plugins_of(scenario).values()
+    handed_all = (plugin for plugin in plugins if plugin.family.name == "strategy")
+    sources = (source for plugin in handed_all for source in plugin.code.sources.values())
     return any(re.search(rf"\.{name}\b", source) for source in sources)
 
 
 def _of_the_strategy(scenario: Scenario) -> Iterator[Idle]:
     strategy = strategy_of(scenario)
-    name = strategy.file.name if strategy.file else strategy.name
+    name = Path(strategy.name).name
     if isinstance(strategy, FrozenMethod):
         network = ("model.head_width", "model.output_stride", "model.group_norm")
         descent = ("training", "aggregation", "privacy.dp.clip", "privacy.dp.sample_rate")

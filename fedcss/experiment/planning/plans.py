@@ -16,8 +16,9 @@ from fedcss.engine.plan import Plan, strategy_of
 from fedcss.experiment.planning.conflicts import Where, cautions, conflicts
 from fedcss.experiment.planning.data_catalog import DataCatalog
 from fedcss.experiment.planning.drafts import Draft, drafts, extended_document, scenario_files
+from fedcss.experiment.planning.plugins import Plugin, name_of, rename_plugins
 from fedcss.experiment.planning.validation import validate
-from fedcss.scenario.options import Location, Problem, problems_of
+from fedcss.scenario.options import Location, Options, Problem, problems_of
 from fedcss.scenario.population import list_sites
 from fedcss.scenario.schema import Arrival, Population, Scenario, Site
 from fedcss.scenario.timeline import build_steps, timeline_problems
@@ -59,7 +60,7 @@ def _drafts(
     for reference in references:
         try:
             if isinstance(reference, Scenario):
-                document = reference.model_dump()
+                document = rename_plugins(reference.model_dump(), reference, _class_or_name)
                 yield from drafts(reference.name, document, Path(), overrides)
                 continue
             files = scenario_files(reference)
@@ -72,6 +73,11 @@ def _drafts(
                 yield from drafts(origin, document, path.parent, overrides, provenance)
             except InputError as error:
                 problems += error.problems
+
+
+def _class_or_name(plugin: Plugin, member: Options) -> object:
+    """A class from a script or a notebook has no file from which its name could load it again."""
+    return name_of(plugin, member) if plugin.code.file.is_file() else type(member)
 
 
 @dataclass

@@ -38,16 +38,46 @@ class PluginCode:
     def read(file: Path, module: str | None = None) -> "PluginCode":
         """Read a Python file, or the file of an installed `module`, and follow its imports."""
         depth = module.count(".") + (file.stem == "__init__") if module else 0
-        root = file.parents[depth]
-        main = file.relative_to(root).as_posix()
-        package = (module or file.stem).partition(".")[0]
-        sources, waiting = dict[str, str](), [(root, main)]
+        main = file.relative_to(file.parents[depth]).as_posix()
+        return PluginCode._with_imports(file, main, _text(file))
+
+    @staticmethod
+    def of_text(name: str, text: str) -> "PluginCode":
+        """Take a text for a file in the working folder, and follow its imports."""
+        return PluginCode._with_imports(Path(name).absolute(), name, text)
+
+    @staticmethod
+    def _with_imports(file: Path, main: str, text: str) -> "PluginCode":
+        root, package = file.parents[main.count("/")], _module_name(main).partition(".")[0]
+        sources, waiting = {main: text}, [(root, main)]
         while waiting:
             folder, name = waiting.pop()
-            if name not in sources:
-                sources[name], imports = _parse(folder, name)
-                waiting += (one for at in imports for one in _own_files(at, root, package))
+            for module in _imports(folder, name, sources[name]):
+                for place, found in _own_files(module, root, package):
+                    if found not in sources:
+                        sources[found] = _text(place / found)
+                        waiting.append((place, found))
         return PluginCode(file, main, sources)
+
+    @property
+    def root(self) -> Path:
+        """The folder in which the paths of `sources` start."""
+        return self.file.parents[self.main.count("/")]
+
+    @property
+    def module(self) -> str:
+        """The dotted name of the plug-in's own module."""
+        return _module_name(self.main)
+
+    def address(self, root: Path, attribute: str | None) -> str:
+        """Return what a scenario calls one of its classes, when the code lies in a given folder."""
+        place = (root / (self.module if "/" in self.main else self.main)).as_posix()
+        return f"{place}:{attribute}" if attribute else place
+
+    def imports_of_fedcss(self) -> set[str]:
+        """List the names that the code imports from fedcss."""
+        imported = (_imports(self.root, name, text) for name, text in self.sources.items())
+        return {name for names in imported for name in names if name.startswith("fedcss.")}
 
     @cached_property
     def digest(self) -> str:
@@ -62,22 +92,37 @@ class PluginCode:
 
     def run(self) -> ModuleType:
         """Import the plug-in, unless this process has done so already."""
-        package = f"fedcss_plugin_{digest(self.file, self.digest)}"
-        if not any(getattr(finder, "package", None) == package for finder in sys.meta_path):
-            sys.meta_path.insert(0, _Importer(package, self))
-        return importlib.import_module(f"{package}.{_module_name(self.main)}")
+        if not any(getattr(finder, "package", None) == self._package for finder in sys.meta_path):
+            sys.meta_path.insert(0, _Importer(self._package, self))
+        try:
+            return importlib.import_module(f"{self._package}.{self.module}")
+        except (Exception, SystemExit) as error:
+            raise InputError(f"{self.file}: {type(error).__name__}: {error}") from None
+
+    def defines(self, target: type) -> bool:
+        """Say whether a class comes from this code, and not from a library that it imports."""
+        return target.__module__.startswith(f"{self._package}.")
+
+    @cached_property
+    def _package(self) -> str:
+        return f"fedcss_plugin_{digest(self.file, self.digest)}"
 
 
-def _parse(folder: Path, name: str) -> tuple[str, set[str]]:
-    """Return a file's text, and the names that it imports."""
-    path = folder / name
+def _text(path: Path) -> str:
     try:
-        text = importlib.util.decode_source(path.read_bytes())
-        return text, imported_names(text, ".".join(PurePosixPath(name).parts[:-1]))
+        return importlib.util.decode_source(path.read_bytes())
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    except (SyntaxError, ValueError, ImportError) as error:
+    except (SyntaxError, ValueError) as error:
         raise InputError(f"{path}: {type(error).__name__}: {error}") from None
+
+
+@cache
+def _imports(folder: Path, name: str, text: str) -> set[str]:
+    try:
+        return imported_names(text, ".".join(PurePosixPath(name).parts[:-1]))
+    except (SyntaxError, ValueError, ImportError) as error:
+        raise InputError(f"{folder / name}: {type(error).__name__}: {error}") from None
 
 
 def _own_files(module: str, root: Path, package: str) -> Iterator[tuple[Path, str]]:
@@ -85,8 +130,8 @@ def _own_files(module: str, root: Path, package: str) -> Iterator[tuple[Path, st
     parts = module.split(".")
     if parts[0] in sys.stdlib_module_names or parts[0] == "fedcss":
         return
-    folders = [root] if package == parts[0] or not _holds_libraries(root) else []
-    folders += (one for one in _search_path(parts[0]) if not _holds_libraries(one))
+    folders = [root] if package == parts[0] or not holds_libraries(root) else []
+    folders += (one for one in _search_path(parts[0]) if not holds_libraries(one))
     stems = ["/".join(parts[:end]) for end in range(1, len(parts) + 1)]
     names = [stem + ending for stem in stems for ending in ("/__init__.py", ".py")]
     for folder in folders:
@@ -103,7 +148,7 @@ def _search_path(top: str) -> Iterator[Path]:
 
 
 @cache
-def _holds_libraries(folder: Path) -> bool:
+def holds_libraries(folder: Path) -> bool:
     """Say whether packages are installed in a folder. A library is not part of a plug-in."""
     return folder.name.endswith("-packages") or any(folder.glob("*.dist-info"))
 
@@ -132,7 +177,7 @@ class _Importer(MetaPathFinder, Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         if name := self.files.get(module.__name__):
-            module.__file__ = str(self.code.file.parent / name)
+            module.__file__ = str(self.code.root / name)
             vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._import}
             exec(compile(self.code.sources[name], module.__file__, "exec"), vars(module))
 

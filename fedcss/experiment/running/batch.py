@@ -11,7 +11,6 @@ from fedcss.core.errors import InputError
 from fedcss.engine.events import Event, Note, Notify, Outcome, Progress
 from fedcss.engine.messages import WorkerLostError
 from fedcss.engine.plan import Plan
-from fedcss.experiment.planning.plugins import code_of
 from fedcss.experiment.running.folders import Job, make_job
 from fedcss.experiment.running.on_ray import RayBatch
 from fedcss.experiment.running.trust import vouch_for
@@ -50,8 +49,7 @@ def run_batch(
         if not job.complete:
             alike[job.plan.scenario.resources].append(job)
             continue
-        if code := code_of(job.plan.scenario.strategy):
-            vouch_for(job.folder, code)
+        vouch_for(job.folder, job.plan.scenario)
         record(Note(job.name, "already complete"))
         record(Outcome(job.name))
     for group in alike.values():

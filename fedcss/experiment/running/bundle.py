@@ -6,7 +6,10 @@ from pathlib import Path
 from fedcss.core.errors import InputError
 from fedcss.core.version import VERSION
 from fedcss.engine.plan import Plan
+from fedcss.experiment.running.stored_code import store_code
+from fedcss.scenario.document import as_yaml
 from fedcss.store.files import write_text
+from fedcss.store.run_folder import RunFolder
 
 PROJECT = """\
 [project]
@@ -41,4 +44,5 @@ def write_bundle(plan: Plan, folder: Path) -> None:
     out = json.dumps(str(Path("runs").absolute()), ensure_ascii=False)
     write_text(folder / "pyproject.toml", PROJECT.format(version=VERSION, out=out), private=False)
     write_text(folder / "fedcss_app.py", MODULE, private=False)
-    write_text(folder / "scenario.yaml", plan.scenario.to_yaml(), private=False)
+    document = store_code(plan.scenario, plan.scenario.model_dump(mode="json"), RunFolder(folder))
+    write_text(folder / "scenario.yaml", as_yaml(document), private=False)

@@ -2,16 +2,20 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from pydantic import TypeAdapter
 
 from fedcss.core.errors import InputError
 from fedcss.data.partition import ClientData
+from fedcss.data.source import Source
 from fedcss.engine.plan import Plan
+from fedcss.experiment.planning import loading, lookup
+from fedcss.experiment.planning.family import Family
 from fedcss.experiment.planning.plugin_code import PluginCode
-from fedcss.experiment.planning.plugins import code_of
-from fedcss.scenario.settings import Settings
+from fedcss.experiment.planning.plugins import from_code, name_of, plugin_of, plugins_of
+from fedcss.scenario.options import Context, Options, groups_in
+from fedcss.scenario.settings import AnyData, Settings
 from fedcss.scenario.timeline import Step
 from fedcss.store.files import write_text
 from fedcss.store.run_folder import RunFolder
@@ -28,8 +32,27 @@ class ClientConfig:
     holdings: ClientData
     own_data: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The keys of each source of its images, apart from the scenario's."""
-    code: PluginCode | None = None
-    """The plug-in as it was when the run was planned."""
+    plugins: dict[str, PluginCode] = field(default_factory=dict)
+    """By its name in the scenario, each of the user's own plug-ins as the run was planned."""
+    installed: tuple[str, ...] = ()
+    """The digests that the installed plug-ins had then."""
+
+    def validated(self) -> tuple[Settings, dict[str, Source]]:
+        """Return the settings and the site's own sources, with their plug-ins loaded."""
+        context = lookup.context(load=self._load)
+        settings = Settings.model_validate(self.settings, context=context)
+        own = TypeAdapter(dict[str, AnyData]).validate_python(self.own_data, context=context)
+        for plugin in (
+            one for keys in (settings, *own.values()) for one in plugins_of(keys).values()
+        ):
+            if plugin.installed and plugin.digest not in self.installed:
+                raise InputError(f"{plugin.code.file}: is not the code that this run began with")
+        return settings, cast(dict[str, Source], own)
+
+    def _load(self, family: Family, name: str, task: str | None, context: Context) -> type[Options]:
+        if code := self.plugins.get(name):
+            return from_code(family, code, loading.class_in(name), task)
+        return loading.load(family, name, task, context)
 
 
 _CONFIG = TypeAdapter(ClientConfig)
@@ -37,6 +60,13 @@ _CONFIG = TypeAdapter(ClientConfig)
 
 def write_client_configs(plan: Plan, folder: RunFolder) -> None:
     scenario = plan.scenario
+    used = {
+        name_of(plugin, member): plugin
+        for _, member in groups_in(scenario)
+        if (plugin := plugin_of(type(member)))
+    }
+    plugins = {name: one.code for name, one in used.items() if not one.installed}
+    installed = tuple(one.digest for one in plugins_of(scenario).values() if one.installed)
     for client_index, (site, holdings) in enumerate(plan.holdings.items()):
         settings = scenario.at_site(site).model_dump(
             mode="json", include=set(Settings.model_fields)
@@ -47,7 +77,7 @@ def write_client_configs(plan: Plan, folder: RunFolder) -> None:
             for name, data in scenario.own_data.items()
             if name in origins
         }
-        config = ClientConfig(settings, plan.steps, holdings, own, code_of(scenario.strategy))
+        config = ClientConfig(settings, plan.steps, holdings, own, plugins, installed)
         write_text(
             folder.site(client_index, site) / CONFIG_FILE, _CONFIG.dump_json(config).decode()
         )

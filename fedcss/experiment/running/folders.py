@@ -9,13 +9,13 @@ from fedcss.core.errors import InputError
 from fedcss.core.machine import cpu_count
 from fedcss.engine.plan import Plan
 from fedcss.experiment.planning.drafts import Draft
-from fedcss.experiment.planning.lookup import choices
-from fedcss.experiment.planning.plugins import code_of
+from fedcss.experiment.planning.lookup import Load, context
+from fedcss.experiment.planning.plugins import code_digest_of, plugins_of, rename_plugins
 from fedcss.experiment.planning.provenance import is_within, leaves
 from fedcss.experiment.planning.validation import validate
 from fedcss.experiment.running import format_one
+from fedcss.experiment.running.stored_code import stand_ins
 from fedcss.scenario.document import read_document
-from fedcss.scenario.options import Context, LoadStrategy
 from fedcss.scenario.schema import Scenario, with_site_data_completed
 from fedcss.store.checksums import is_intact
 from fedcss.store.files import file_name
@@ -80,29 +80,33 @@ def with_the_same_data(plan: Plan, folder: RunFolder) -> Plan | None:
     return plan if stored == plan.data_digest else None
 
 
-def stored_scenario(folder: RunFolder, load: LoadStrategy | None = None) -> Scenario | None:
+def stored_scenario(folder: RunFolder, load: Load) -> Scenario | None:
     """Read a folder's scenario, if it is valid. Only `load` can run a plug-in that it names."""
     if not folder.scenario.is_file():
         return None
     document = with_site_data_completed(read_document(folder.scenario))
-    context = Context(choices, folder.path, load=load)
-    scenario, problems = validate(Draft(str(folder.scenario), document, context))
+    scenario, problems = validate(
+        Draft(str(folder.scenario), document, context(folder.path, load=load))
+    )
     return None if problems else scenario
 
 
 def _stored_like(scenario: Scenario, folder: RunFolder) -> Scenario | None:
-    """Read a folder's scenario with the given scenario's strategy in place of any plug-in."""
-    return stored_scenario(folder, lambda *_: type(scenario.strategy))
+    """Read a folder's scenario with the given scenario's plug-ins in place of its own."""
+    return stored_scenario(folder, stand_ins(scenario, folder))
 
 
 def _check_scenario(scenario: Scenario, folder: RunFolder, summary: dict[str, Any]) -> None:
-    code, ran = code_of(scenario.strategy), folder.identity().get("code_digest")
-    if code and ran and code.digest != ran:
-        cause = f"{code.file.name}, or a module that it imports, has changed since"
+    code, ran = code_digest_of(scenario), folder.identity().get("code_digest")
+    if code and ran and code != ran:
+        files = dict.fromkeys(one.code.file.name for one in plugins_of(scenario).values())
+        cause = f"{' or '.join(files)}, or a module that it imports, has changed since"
         raise InputError(f"{folder.path}: {cause}; {ADVICE}")
     if not (stored := _stored_like(scenario, folder)):
-        if str(summary["strategy"]).endswith(".py") and not scenario.strategy.file:
+        if str(summary["strategy"]) != Path(scenario.strategy.name).name:
             raise InputError(f"{folder.path}: holds a run that differs in strategy; {ADVICE}")
+        if ran and not code:
+            raise InputError(f"{folder.path}: holds a run with a plug-in; {ADVICE}")
         if summary["status"] == "complete" or (folder.private / "journal").exists():
             raise InputError(f"{folder.scenario}: missing or damaged; {ADVICE}")
         return
@@ -124,10 +128,11 @@ def _is_later_data_key(key: str, known: set[str]) -> bool:
 def _comparable(scenario: Scenario) -> dict[str, Any]:
     """Dump the keys that decide a run. A file counts by its content, which digests cover."""
     document = scenario.model_dump(exclude={"description": True, "resources": {"gpus_per_site"}})
-    for group, key in (("model", "backbone"), ("strategy", "name")):
-        if getattr(scenario, group).file:
-            document[group][key] = Path()
-    return document
+    if scenario.model.file:
+        document["model"]["backbone"] = Path()
+    return rename_plugins(
+        document, scenario, lambda plugin, _: plugin.attribute if plugin.installed else Path()
+    )
 
 
 def _differences(was: Any, now: Any, key: str = "") -> Iterator[str]:

@@ -10,6 +10,7 @@ from fedcss.core.seeds import digest, file_digest
 from fedcss.data.partition import ClientData
 from fedcss.data.source import Item, readable_digest
 from fedcss.engine.plan import Plan
+from fedcss.experiment.planning.plugins import plugins_of
 from fedcss.experiment.running.client_config import read_client_configs
 from fedcss.experiment.running.identity import deciding_columns, labels_of
 from fedcss.scenario.schema import Arrival, Population, Scenario, Site
@@ -106,7 +107,8 @@ def _with_files_of(twins: Mapping[str, Item], held: ClientData) -> ClientData:
 def _matches(plan: Plan, folder: RunFolder) -> bool:
     """Compare the folder's `data_digest` with the one that format 1 gives the plan."""
     model, source = plan.scenario.model, plan.source
-    named = [model.whitening and model.whitening.file, plan.scenario.strategy.file]
+    own = (one.code.file for one in plugins_of(plan.scenario).values() if not one.installed)
+    named = [model.whitening and model.whitening.file, *own]
     extras = [readable_digest(str(path)) for path in named if path] + plan.public_view.digests()
     held = [
         (site, part, item.id, item.group, item.classes, source.content_digest(item))

@@ -4,12 +4,12 @@ from fedcss.core.labels import fold
 from fedcss.core.seeds import digest
 from fedcss.data.source import Item
 from fedcss.engine.plan import Plan
-from fedcss.experiment.planning.plugins import code_of
+from fedcss.experiment.planning.plugins import code_digest_of
 
 
 def identity_of(plan: Plan) -> dict[str, str]:
     """Compute the digests that `RunFolder.identity` describes."""
-    code, source = code_of(plan.scenario.strategy), plan.source
+    code, source = code_digest_of(plan.scenario), plan.source
     columns = deciding_columns(plan)
     catalogue = sorted(
         digest(item.id, item.group, labels_of(item, columns), source.content_digest(item))
@@ -23,10 +23,10 @@ def identity_of(plan: Plan) -> dict[str, str]:
     )
     identity = {
         "data_digest": plan.data_digest,
-        "series_digest": digest(catalogue, plan.weights_digests, code and code.digest),
+        "series_digest": digest(catalogue, plan.weights_digests, code),
         "test_digest": digest(tested),
     }
-    return identity | {"code_digest": code.digest} if code else identity
+    return identity | {"code_digest": code} if code else identity
 
 
 def deciding_columns(plan: Plan) -> list[str]:

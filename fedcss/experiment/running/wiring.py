@@ -2,18 +2,13 @@
 
 from functools import lru_cache
 from pathlib import Path
-from typing import cast
-
-from pydantic import TypeAdapter
 
 from fedcss.core.errors import InputError, RunError
-from fedcss.data.source import Source, combine, source_of
+from fedcss.data.source import combine, source_of
 from fedcss.engine.events import Notify, Outcome
 from fedcss.engine.messages import Reply, Request, Transport, WorkerLostError
 from fedcss.engine.run import begin_run, finish_run
 from fedcss.engine.site import SiteHost
-from fedcss.experiment.planning.lookup import choices, context
-from fedcss.experiment.planning.plugins import code_of, from_code
 from fedcss.experiment.running.client_config import (
     CONFIG_FILE,
     read_client_config,
@@ -21,10 +16,10 @@ from fedcss.experiment.running.client_config import (
 )
 from fedcss.experiment.running.folders import Job, matched
 from fedcss.experiment.running.identity import identity_of
+from fedcss.experiment.running.stored_code import store_code
 from fedcss.experiment.running.trust import vouch_for
 from fedcss.runtime import secagg
-from fedcss.scenario.options import Context, Options
-from fedcss.scenario.settings import AnyData, Settings
+from fedcss.scenario.document import as_yaml
 from fedcss.store.files import explain, write_text
 
 
@@ -56,26 +51,16 @@ def answer(request: Request) -> Reply:
 
 
 def _write_scenario(job: Job) -> None:
-    """Store the resolved scenario. It names the run's own copy of a plug-in."""
+    """Store the resolved scenario. It names the run's own copies of the plug-ins."""
     scenario, folder = job.plan.scenario, job.folder
-    if code := code_of(scenario.strategy):
-        code.write(folder.code)
-        vouch_for(folder, code)
-        if scenario.strategy.file:
-            copy = scenario.strategy.model_copy(update={"name": f"{folder.code.name}/{code.main}"})
-            scenario = scenario.model_copy(update={"strategy": copy})
-    write_text(folder.scenario, scenario.to_yaml(), private=False)
+    document = store_code(scenario, scenario.model_dump(mode="json"), folder, libraries=True)
+    vouch_for(folder, scenario)
+    write_text(folder.scenario, as_yaml(document), private=False)
 
 
 @lru_cache(maxsize=128)
 def _host(path: Path, _modified: int) -> SiteHost:
     config = read_client_config(path)
-
-    def load(_file: Path, task: str | None) -> type[Options]:
-        assert config.code
-        return from_code(config.code, task)
-
-    settings = Settings.model_validate(config.settings, context=Context(choices, load=load))
-    own = TypeAdapter(dict[str, AnyData]).validate_python(config.own_data, context=context())
-    source = combine(source_of(settings), cast(dict[str, Source], own))
+    settings, own = config.validated()
+    source = combine(source_of(settings), own)
     return SiteHost(settings, config.steps, config.holdings, source, secagg)
