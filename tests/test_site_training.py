@@ -20,8 +20,8 @@ BASE = tiny.CLASSIFICATION | {
 PRIVATE = {"model": BASE["model"] | {"group_norm": "all"}}
 
 
-def with_own(training, site="north", **changes):
-    sites = BASE["sites"] | {site: BASE["sites"][site] | {"training": training}}
+def with_own(own, site="north", **changes):
+    sites = BASE["sites"] | {site: BASE["sites"][site] | {"training": own}}
     return BASE | {"sites": sites} | changes
 
 
