@@ -26,7 +26,7 @@ class Dispute:
 
 
 def disputed_copies(
-    sets: Sequence[Sequence[Item]], claims: Claims, sources: Mapping[str, Source], task: Task
+    sets: Sequence[Sequence[Item]], claims: Claims, source: Source, task: Task
 ) -> Iterator[Dispute]:
     """Compare the copies in each set.
 
@@ -41,7 +41,7 @@ def disputed_copies(
         return given_part(item), claims[item.id], fold(item.columns.get("site", ""))
 
     def masks(item: Item) -> str:
-        read = sources[item.origin].read_masks(item).items()
+        read = source.read_masks(item).items()
         return digest(
             {fold(c): np.packbits(mask).tobytes().hex() for c, mask in read if mask.any()}
         )

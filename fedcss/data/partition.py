@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from fedcss.core.seeds import derive_seed
 from fedcss.data.selection import claims, selector
 from fedcss.data.source import PARTS, Item, Part
-from fedcss.data.splits import HEALTHY, assign, draw, split_groups
+from fedcss.data.splits import HEALTHY, Shares, assign, draw, folds_of, split_groups
 from fedcss.scenario.options import invalid
 from fedcss.scenario.schema import Site
 from fedcss.scenario.settings import Split
@@ -48,14 +48,18 @@ def partition(
     a validation error if a selection is unknown, or if sites claim the same image.
     """
     part_of = split_groups(items, split, alone=bool(unit))
+    # A group must stay at its site in every fold, so sites share out each fold, not each part.
+    lot_of = folds_of(items, split, alone=bool(unit)) or part_of
+    seed = derive_seed(split.seed, "sites")
     held: dict[str, dict[Part, list[Item]]] = {name: {p: [] for p in PARTS} for name in sites}
     for claimants, claimed in claims(items, sites).items():
-        for part in PARTS:
-            members = [item for item in claimed if part_of.get(item.group) == part]
-            owners = _owners(members, {name: sites[name] for name in claimants}, split.seed, unit)
+        shares = _shares({name: sites[name] for name in claimants})
+        for lot in set(lot_of.values()):
+            members = [item for item in claimed if lot_of.get(item.group) == lot]
+            owners = _owners(members, claimants, shares, seed, unit)
             for item in members:
-                if item.id in owners:
-                    held[owners[item.id]][part].append(item)
+                if item.id in owners and item.group in part_of:
+                    held[owners[item.id]][part_of[item.group]].append(item)
     return {
         name: ClientData(
             name,
@@ -71,6 +75,36 @@ def partition(
         )
         for name, site in sites.items()
     }
+
+
+def external_images(
+    items: Sequence[Item], sites: Mapping[str, Site], taken: Set[str], seed: int
+) -> dict[str, list[Item]]:
+    """Give the external sites among `sites` their images, from those that are not `taken`.
+
+    Raises a validation error if one of them claims an image that another site claims.
+    """
+    held: dict[str, list[Item]] = {name: [] for name, site in sites.items() if site.external}
+    for claimants, claimed in claims(items, sites).items():
+        if not (names := [name for name in claimants if name in held]):
+            continue
+        shares, rest = _shares({name: sites[name] for name in claimants}), {}
+        for label in {label for item in claimed for label in item.classes or (HEALTHY,)}:
+            *due, nobody = shares(label)
+            due = [due[claimants.index(name)] for name in names]
+            due.append(nobody if any(due) else 1)
+            rest[label] = [share / sum(due) for share in due]
+        free = [item for item in claimed if item.id not in taken]
+        owners = _owners(free, names, rest.__getitem__, derive_seed(seed, "external"), None)
+        for item in free:
+            if item.id in owners:
+                held[owners[item.id]].append(item)
+    return held
+
+
+def held_out(holdings: ClientData) -> ClientData:
+    """The same site without its training images, for scoring alone."""
+    return ClientData(holdings.site, {**holdings.items, "train": ()}, ())
 
 
 def pool(site: str, holdings: Sequence[ClientData], classes: tuple[str, ...]) -> ClientData:
@@ -127,10 +161,8 @@ def loose_ends(holdings: Mapping[str, ClientData]) -> Iterator[str]:
         yield f"classes with no training image, which cannot be learnt: {', '.join(unlearnt)}"
 
 
-def _owners(
-    items: Sequence[Item], claimants: Mapping[str, Site], seed: int, unit: str | None
-) -> dict[str, str]:
-    """The site of each item, by id. Where shares add up to less than 1, the rest has none."""
+def _shares(claimants: Mapping[str, Site]) -> Shares:
+    """Each site's share of a class among the images that they all select, and last the rest."""
     names = list(claimants)
     arriving = {c for site in claimants.values() for one in site.arrivals for c in one.classes}
 
@@ -145,13 +177,20 @@ def _owners(
             raise invalid([(("sites",), cause)])
         return [*taken, max(round(1 - sum(taken), 6), 0)]
 
+    return shares
+
+
+def _owners(
+    items: Sequence[Item], names: Sequence[str], shares: Shares, seed: int, unit: str | None
+) -> dict[str, str]:
+    """The site of each item, by id. Where shares add up to less than 1, the rest has none."""
     batches = defaultdict(list)
     for item in items:
         # Where an image is the unit, the classes of the rest of its group must have no say.
         batches[item.classes if unit == "image" else ()].append(item)
     owners: dict[str, str] = {}
     for batch in batches.values():
-        hands = (draw if unit else assign)(batch, shares, derive_seed(seed, "sites"))
+        hands = (draw if unit else assign)(batch, shares, seed)
         owners |= {i.id: names[hands[i.group]] for i in batch if hands[i.group] < len(names)}
     return owners
 

@@ -40,6 +40,8 @@ class Item:
     """Set where the data come with a split."""
     origin: str = ""
     """The site whose own data it belongs to, if not the scenario's."""
+    listed_classes: tuple[str, ...] = ()
+    """Its classes as its format lists them, if `data.rename` has changed any. fedcss sets this."""
 
 
 class Source(Data):
@@ -101,42 +103,9 @@ class Source(Data):
         return digest([readable_digest(path) for path in item.files])
 
 
-class Combined(Source):
-    """The scenario's data and the sites' own, each read by its own format."""
-
-    parts: Mapping[str, Source]
-    """By origin."""
-
-    def catalogue(self, task: Task) -> list[Item]:
-        raise NotImplementedError("each part has a catalogue of its own")
-
-    def image(self, item: Item) -> Image.Image:
-        return self.parts[item.origin].image(item)
-
-    def read_masks(self, item: Item) -> dict[str, Mask]:
-        return self.parts[item.origin].read_masks(item)
-
-    @property
-    def embedded(self) -> bool:
-        return any(part.embedded for part in self.parts.values())
-
-    def vectors(self, items: Sequence[Item]) -> NDArray[np.float32]:
-        rows = [self.parts[item.origin].vectors([item]) for item in items]
-        return np.concatenate(rows or [self.parts[""].vectors([])])
-
-    def content_digest(self, item: Item) -> str:
-        return self.parts[item.origin].content_digest(item)
-
-
 def source_of(settings: Settings) -> Source:
     assert isinstance(settings.data, Source)
     return settings.data
-
-
-def combine(shared: Source, own: Mapping[str, Source]) -> Source:
-    if not own:
-        return shared
-    return Combined(format="combined", image_size=shared.image_size, parts={"": shared, **own})
 
 
 def readable_digest(path: str) -> str:

@@ -75,6 +75,19 @@ def draw(items: Iterable[Item], shares: Shares, seed: int) -> dict[str, int]:
     return hands
 
 
+def folds_of(items: Sequence[Item], split: Split, *, alone: bool = False) -> dict[str, int]:
+    """The fold in which each group is tested, if the split has `folds`."""
+    if not split.folds:
+        return {}
+    return _deal(items, [1 / split.folds] * split.folds, derive_seed(split.seed, "folds"), alone)
+
+
+def _deal(items: Sequence[Item], shares: Sequence[float], seed: int, alone: bool) -> dict[str, int]:
+    if alone:
+        return draw((replace(item, classes=()) for item in items), lambda _: shares, seed)
+    return assign(items, lambda _: shares, seed)
+
+
 def split_groups(items: Sequence[Item], split: Split, *, alone: bool = False) -> dict[str, Part]:
     """The part that each group belongs to; a public group has none.
 
@@ -89,14 +102,15 @@ def split_groups(items: Sequence[Item], split: Split, *, alone: bool = False) ->
         if purpose in given or not share:
             return []
         rest = [item for item in items if parts[item.group] == "train"]
-        if alone:
-            rest = [replace(item, classes=()) for item in rest]
-        rule = draw if alone else assign
-        hands = rule(rest, lambda _: (1 - share, share), derive_seed(split.seed, purpose))
+        hands = _deal(rest, (1 - share, share), derive_seed(split.seed, purpose), alone)
         return [group for group, hand in hands.items() if hand]
 
-    parts |= dict.fromkeys(set_aside("test", split.test), "test")
-    share = split.validation / (1 if "test" in given else 1 - split.test)
+    if folds := folds_of(items, split, alone=alone):
+        tested = [group for group, number in folds.items() if number == split.fold]
+    else:
+        tested = set_aside("test", split.test)
+    parts |= dict.fromkeys(tested, "test")
+    share = split.validation / (1 if "test" in given else 1 - split.test_share)
     parts |= dict.fromkeys(set_aside("validation", share), "validation")
     public = set(set_aside("public", split.public))
     return {group: part for group, part in parts.items() if group not in public}

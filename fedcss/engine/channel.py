@@ -73,6 +73,13 @@ class Channel:
             self.client_indices[one.site]: one.read().arrays for one in self._exchange(requests, {})
         }
 
+    def borrow(self, site: str, model: Arrays) -> Path:
+        """Record that a site's own model leaves it to be scored elsewhere, and return its file."""
+        save_arrays(path := self.spool / "borrowed.safetensors", model)
+        message = self.gate.send(self._request("evaluate", site, path), model)
+        self.entry.messages.append(message._replace(sender=site, receiver=message.sender))
+        return path
+
     def absent(self, site: str, reason: str) -> None:
         if (absence := Absence(self.step, self.round, site, reason)) not in self.entry.absences:
             self.entry.absences.append(absence)

@@ -21,6 +21,7 @@ from fedcss.engine.collection import Collector, masks_statistics
 from fedcss.engine.gate import Gate
 from fedcss.engine.ledger import secret_in
 from fedcss.engine.messages import Transport
+from fedcss.engine.own_models import own_model
 from fedcss.engine.plan import Plan, privacy_terms, strategy_of
 from fedcss.privacy.noise import Mechanism, noisy_mean
 from fedcss.scenario.timeline import Step
@@ -53,7 +54,7 @@ class Federation:
         self.server = self.strategy.server(plan.scenario)
         self.gate = Gate(plan.scenario)
         self.journal = Journal(folder.private / "journal")
-        self.client_indices = {site: client_index for client_index, site in enumerate(plan.sites)}
+        self.client_indices = {site: client_index for client_index, site in enumerate(plan.clients)}
         self.stages: list[Stage] = []
         for step in plan.steps:
             rounds = [Stage("round", step, index) for index in range(self.rounds(step))]
@@ -112,7 +113,7 @@ class Federation:
     def _validate(self, stage: Stage, channel: Channel) -> None:
         with self._phase("evaluation", stage):
             published = self.journal.file_of(self.entry.model)
-            for upload in channel.ask("validate", list(self.plan.sites), published):
+            for upload in channel.ask("validate", self._members, published):
                 confusion = upload.read().arrays["validation"].tolist()
                 self.entry.validations.append(
                     Validation(stage.step.index, stage.round, upload.site, confusion)
@@ -125,16 +126,35 @@ class Federation:
                 channel.ask("remember", self._present(stage), model_file)
         with self._phase("evaluation", stage, "scoring"):
             totals: Arrays = {}
-            for upload in channel.ask("evaluate", list(self.plan.sites), model_file):
+            uploads = channel.ask("evaluate", self._members, model_file)
+            for upload in (*uploads, *self._evaluate_external(stage, channel)):
                 scores = upload.read().arrays
                 self.entry.confusions[upload.site] = {
                     p: scores.pop(p).tolist() for p in ("test", "validation")
                 }
-                totals = added([totals, scores])
+                if upload.site in self._members:
+                    totals = added([totals, scores])
             self.entry.totals = {name: array.tolist() for name, array in totals.items()}
             if stage.step != self.plan.steps[-1]:
                 model = without(MEMORY, load_arrays(model_file))
                 save_arrays(self.folder.record(stage.step.index, "model"), model)
+
+    @property
+    def _members(self) -> list[str]:
+        """The sites whose scores add up to those of all sites."""
+        external = self.plan.external
+        return [site for site in self.plan.scored if site not in external]
+
+    def _evaluate_external(self, stage: Stage, channel: Channel) -> list[Upload]:
+        """Where there is no global model, one site lends its own, and that is recorded."""
+        if not self.plan.external:
+            return []
+        model_file = self.journal.model_file
+        if self.strategy.personal(self.plan.scenario):
+            lender, shared = self.plan.lender(stage.step), without(MEMORY, load_arrays(model_file))
+            model = own_model(self.plan, self.folder, lender, stage.step, shared)
+            model_file = channel.borrow(lender, model)
+        return channel.ask("evaluate", self.plan.external, model_file)
 
     def _with_noise(
         self, stage: Stage, model: Arrays, uploads: Iterable[Payload], answering: list[str]

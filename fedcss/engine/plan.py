@@ -1,14 +1,15 @@
 """A scenario made concrete: its steps, its sites, and what each of them holds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 from fedcss.core.payloads import WEIGHTS
 from fedcss.core.seeds import digest
+from fedcss.data.combined import combine
 from fedcss.data.partition import ClientData
-from fedcss.data.source import Item, Source, combine, readable_digest, source_of
+from fedcss.data.source import Item, Source, readable_digest, source_of
 from fedcss.data.view import Example, View, training_view
 from fedcss.method.protocol import Strategy
 from fedcss.privacy.accounting import Terms
@@ -53,6 +54,7 @@ class Plan:
 
     scenario: Scenario
     sites: Mapping[str, Site]
+    """The sites that train. If the strategy pools all images, there is only one."""
     steps: tuple[Step, ...]
     holdings: Mapping[str, ClientData]
     """Empty on a real server, which has no data."""
@@ -65,6 +67,25 @@ class Plan:
     """Whether the data say which images are of one patient. A real server does not know."""
     catalogue: tuple[Item, ...] = ()
     """Every image of the data, before it is split and shared out."""
+    scored_only: Mapping[str, ClientData] = field(default_factory=dict)
+    """The sites that do not train: those whose images are pooled, and then the external ones."""
+
+    @property
+    def external(self) -> tuple[str, ...]:
+        """The sites that never take part. Their scores are not in those of all sites."""
+        return tuple(name for name in self.scored_only if name in self.scenario.external_sites)
+
+    @property
+    def scored(self) -> tuple[str, ...]:
+        """The sites that score each model, with the external ones last."""
+        external = self.external
+        pooled = [name for name in self.scored_only if name not in external]
+        return (*(pooled or self.sites), *external)
+
+    @property
+    def clients(self) -> tuple[str, ...]:
+        """Every site that is ever asked anything. A site's place here is its client index."""
+        return (*self.sites, *self.scored_only)
 
     @cached_property
     def source(self) -> Source:
@@ -76,6 +97,20 @@ class Plan:
 
     def arriving(self, site: str, step: Step) -> View:
         return training_view(self.source, self.holdings[site], step.index, retained=False)
+
+    def lender(self, step: Step) -> str:
+        """The site whose model an external site is scored with, if each site has its own.
+
+        Among the sites that are present, it is the one that has had the most training images.
+        """
+
+        def images(site: str) -> int:
+            so_far = (one for one in self.holdings[site].deliveries if one.step <= step.index)
+            return len({name for one in so_far for name in one.items})
+
+        return max(
+            (name for name in self.sites if self.sites[name].present(step.index)), key=images
+        )
 
     def withheld(self) -> list[Withheld]:
         """The classes that will be too small for the gate to let their statistics out.
@@ -105,9 +140,10 @@ class Plan:
     def data_digest(self) -> str:
         """Hash every held image with its labels, place and arrivals, and the files of weights."""
         content = self.source.content_digest
+        everyone = {**self.holdings, **{name: self.scored_only[name] for name in self.external}}
         held = [
             (site, part, item.id, item.group, item.classes, item.masked, content(item))
-            for site, holdings in self.holdings.items()
+            for site, holdings in everyone.items()
             for part, items in holdings.items.items()
             for item in items
         ]

@@ -31,7 +31,7 @@ def write_arrivals(plan: Plan, folder: RunFolder) -> None:
         labels = [c for one in site.arrivals if one.step == step.index for c in one.classes]
         view = plan.arriving(name, step) if counted else None
         counts = Counter(c for example in (view.examples if view else ()) for c in example.classes)
-        rows += [(step.index, name, c, counts[c] if counted else "") for c in labels]
+        rows += [(step.index, name, c, counts[c] if counted else "") for c in dict.fromkeys(labels)]
         if site.present(step.index) and not labels:
             rows.append((step.index, name, "", ""))
     write_csv(folder.table("arrivals"), ("step", "site", "class", "images"), rows)
@@ -40,7 +40,7 @@ def write_arrivals(plan: Plan, folder: RunFolder) -> None:
 def write_tables(plan: Plan, folder: RunFolder, entries: Sequence[Entry]) -> None:
     metrics = (
         (score.step, site, score.label, prefix + score.metric, score.value)
-        for site in (ALL, *plan.sites)
+        for site in (ALL, *plan.scored)
         for part, prefix in PREFIXES.items()
         for score in _scores(plan, entries, site, part)
     )
@@ -113,7 +113,7 @@ def environment() -> dict[str, Any]:
 def _scores(plan: Plan, entries: Sequence[Entry], site: str, part: str) -> Iterator[Score]:
     scenario = plan.scenario
     yield from score_history(
-        scenario.task, plan.steps, _history(entries, site, part), scenario.evaluation.groups
+        scenario.task, plan.steps, _history(plan, entries, site, part), scenario.evaluation.groups
     )
     for step, entry in enumerate(entry for entry in entries if entry.confusions and site == ALL):
         if "reliability" in entry.totals:
@@ -141,16 +141,16 @@ def _robustness(plan: Plan, entry: Entry) -> Iterator[tuple[object, ...]]:
     """Severity 0 is the clean test set."""
     task, step = plan.scenario.task, plan.steps[-1]
     conditions = [("none", 0), *plan.scenario.evaluation.conditions]
-    confusions = [*_history([entry], ALL, "test"), *np.array(entry.totals["corrupted"])]
+    confusions = [*_history(plan, [entry], ALL, "test"), *np.array(entry.totals["corrupted"])]
     for condition, confusion in zip(conditions, confusions, strict=True):
         scores = score_history(task, [step], [confusion])
         yield from ((*condition, s.metric, s.value) for s in scores if s.label == ALL)
 
 
-def _history(entries: Sequence[Entry], site: str, part: str) -> list[Any]:
+def _history(plan: Plan, entries: Sequence[Entry], site: str, part: str) -> list[Any]:
     """One confusion matrix for each finished step, of one site or of all."""
     return [
-        np.sum([parts[part] for parts in confusions.values()], axis=0)
+        np.sum([parts[part] for at, parts in confusions.items() if at not in plan.external], axis=0)
         if site == ALL
         else np.array(confusions[site][part])
         for confusions in (entry.confusions for entry in entries if entry.confusions)

@@ -13,9 +13,9 @@ from fedcss.engine.events import Note, Notify, Progress
 from fedcss.engine.first_step import share_first_step
 from fedcss.engine.loop import Federation
 from fedcss.engine.messages import Transport, WorkerLostError
+from fedcss.engine.own_models import own_model
 from fedcss.engine.plan import Plan, strategy_of
 from fedcss.engine.secure import SecureSum
-from fedcss.engine.site import own_arrays
 from fedcss.store.arrays import load_arrays, save_arrays
 from fedcss.store.run_folder import FORMAT, RunFolder
 
@@ -48,6 +48,8 @@ def begin_run(plan: Plan, folder: RunFolder, identity: dict[str, str]) -> dict[s
             "classes": plan.steps[-1].classes,
             "withheld": withheld if plan.holdings and not scenario.privacy.dp else None,
             "sites": list(plan.sites),
+            "scored": plan.scored,
+            "external": plan.external,
             "grouped": plan.grouped,
             **identity,
             **results.environment(),
@@ -135,6 +137,6 @@ def _write_models(plan: Plan, folder: RunFolder, model: Arrays) -> None:
     if not (plan.holdings and strategy_of(plan.scenario).personal(plan.scenario)):
         save_arrays(folder.model, model, private=False)
         return
-    for client_index, site in enumerate(plan.sites):
-        own = own_arrays(folder.site(client_index, site)).before(len(plan.steps), 0)
-        save_arrays(folder.own_model(site), model | own, private=False)
+    for site in plan.sites:
+        own = own_model(plan, folder, site, plan.steps[-1], model)
+        save_arrays(folder.own_model(site), own, private=False)

@@ -10,10 +10,9 @@ from pathlib import Path
 from fedcss.core.errors import InputError, RunError
 from fedcss.core.seeds import digest
 from fedcss.data.partition import ClientData
-from fedcss.data.source import source_of
 from fedcss.engine.events import Event, Outcome
 from fedcss.engine.messages import Reply, Request, Transport
-from fedcss.engine.plan import Plan
+from fedcss.engine.plan import Plan, source_for
 from fedcss.engine.site import SiteHost
 from fedcss.experiment.planning.data_catalog import DataCatalog
 from fedcss.experiment.planning.plans import plan_runs
@@ -115,5 +114,5 @@ def _host(plan: Plan, name: str, root: str | None) -> SiteHost:
     sites = {site: one for site, one in sites.items() if not one.data}
     holdings = DataCatalog().allot(scenario, sites, plan.steps).holdings
     return SiteHost(
-        scenario, plan.steps, holdings[name], source_of(scenario), secagg, deployed=True
+        scenario, plan.steps, holdings[name], source_for(scenario), secagg, deployed=True
     )

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from fedcss.core.seeds import digest
 from fedcss.core.version import code_digest
-from fedcss.data.source import Combined, Source
+from fedcss.data.combined import Combined
+from fedcss.data.source import Source
 from fedcss.data.view import View
 from fedcss.store.cache import cached_rows
 

@@ -57,15 +57,18 @@ def counts_table(plan: Plan) -> Table:
     """The training images that each site holds of each class, and those that are held out."""
     classes = [name for name in plan.steps[-1].classes if name != BACKGROUND]
 
+    holdings = {**plan.holdings, **plan.scored_only}
+
     def row(title: str, sites: Iterable[str], part: Part) -> list[object]:
-        items = [item for site in sites for item in plan.holdings[site].items[part]]
+        items = [item for site in sites for item in holdings[site].items[part]]
         counts = Counter(name for item in items for name in item.classes)
         return [title, *(counts[name] for name in classes), len(items)]
 
     rows = [row(site, [site], "train") for site in _first_sites(plan)]
     rows += [row(f"all: {part}", plan.sites, part) for part in PARTS]
+    rows += [row(f"{site}: external", [site], "test") for site in plan.external]
     printed = table("Images by class", ["site", *classes, "images"], rows, text=1)
-    printed.rows[-len(PARTS) - 1].end_section = True
+    printed.rows[len(_first_sites(plan)) - 1].end_section = True
     return printed
 
 

@@ -74,10 +74,8 @@ class Traffic:
     def pooled(self) -> bool:
         """Whether all images were put in one place. Earlier runs show it by their one site."""
         senders = {row["sender"] for row in self.uploads}
-        named = list(self.result.scenario["sites"]) == ["pooled"]
-        inferred = senders == {"pooled"} and (
-            not named or self.result.summary["strategy"] == "joint"
-        )
+        named = "pooled" in self.result.scenario["sites"]
+        inferred = "pooled" in senders and (not named or self.result.summary["strategy"] == "joint")
         return bool(self.result.summary.get("pooled", inferred))
 
     @property

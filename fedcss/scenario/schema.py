@@ -44,6 +44,8 @@ def _one_complaint(value: Any, validate: Handler) -> Any:
 class Site(Options):
     """One hospital."""
 
+    role: Literal["member", "external"] = "member"
+    """An `external` site never takes part. It is scored on all its images, outside `all`."""
     data: AnyData | None = None
     """Data of its own. Unless it names another format, it has the scenario's keys too.
 
@@ -64,7 +66,13 @@ class Site(Options):
     They hold at all its steps, unless it gives other values under its own `later`.
     """
 
+    @property
+    def external(self) -> bool:
+        """Whether it is only scored."""
+        return self.role == "external"
+
     def present(self, step: int) -> bool:
+        """Say whether it takes part in the rounds of a step."""
         first = min(a.step for a in self.arrivals) if self.joins is None else self.joins
         return first <= step and (self.leaves is None or step < self.leaves)
 
@@ -81,7 +89,7 @@ class Population(Options):
     classes: Names | None = None
     """The classes in their order. By default, the data's."""
     order_seed: NonNegativeInt | None = None
-    """Shuffles the classes."""
+    """Shuffles the order of the classes, unless the scenario has an `order_seed` of its own."""
 
 
 _LISTED: TypeAdapter[dict[str, Site]] = TypeAdapter(
@@ -102,13 +110,24 @@ class Scenario(Settings):
     """Training images stay after their step. Statistics read each arrival once regardless."""
     labelling: Literal["overlapped", "disjoint"] = "overlapped"
     """With `disjoint`, an image that shows a future class waits until that class arrives."""
+    order_seed: NonNegativeInt | None = None
+    """Shuffles which class arrives at which step. Every site keeps the classes that it brings."""
     sites: Annotated[dict[Name, Site] | Population, BeforeValidator(_either_form)]
 
     @property
+    def named_sites(self) -> dict[str, Site]:
+        """The sites as they are written, external ones included. The short form has none."""
+        return {} if isinstance(self.sites, Population) else self.sites
+
+    @property
+    def external_sites(self) -> dict[str, Site]:
+        """The sites that never take part."""
+        return {name: site for name, site in self.named_sites.items() if site.external}
+
+    @property
     def own_data(self) -> dict[str, Data]:
-        """Of the sites that have some."""
-        sites = {} if isinstance(self.sites, Population) else self.sites
-        return {name: site.data for name, site in sites.items() if site.data}
+        """The data of each site that has some of its own."""
+        return {name: site.data for name, site in self.named_sites.items() if site.data}
 
     @property
     def own_training(self) -> dict[str, SiteTraining]:
@@ -151,7 +170,8 @@ def with_site_data_completed(document: dict[str, Any]) -> dict[str, Any]:
     }
     if not own:
         return document
-    everywhere, first = len(own) == len(sites), next(iter(own.values()))
+    everywhere = len(own) == len(sites)
+    first = own[min(own, key=lambda name: sites[name].get("role") == "external")]
     if everywhere and shared.get("format") in (None, first.get("format")):
         shared = {key: value for key, value in first.items() if key != "split"} | shared
     default = Data.model_fields["image_size"].default
@@ -159,8 +179,17 @@ def with_site_data_completed(document: dict[str, Any]) -> dict[str, Any]:
         if str(data.get("image_size", default)) != str(shared.get("image_size", default)):
             cause = "must be the same at every site, so give it as data.image_size"
             raise ValueError(f"sites.{name}.data.image_size: {cause}")
+        if folds_in(data) != folds_in(shared):
+            cause = "the folds must be the same at every site, so give them in data.split"
+            raise ValueError(f"sites.{name}.data.split: {cause}")
     completed = {name: sites[name] | {"data": data} for name, data in own.items()}
     return document | {"data": shared, "sites": sites | completed}
+
+
+def folds_in(data: Any) -> tuple[Any, Any]:
+    """Read `split.folds` and `split.fold` from the keys of `data`, before they are validated."""
+    split = data.get("split") if isinstance(data, dict) else None
+    return (split.get("folds"), split.get("fold")) if isinstance(split, dict) else (None, None)
 
 
 def _completed(own: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from pydantic import (
     model_validator,
 )
 
-from fedcss.core.labels import Task
+from fedcss.core.labels import BACKGROUND, Task, fold
 from fedcss.scenario.options import (
     Fraction,
     LocalPath,
@@ -36,6 +36,7 @@ from fedcss.scenario.options import (
 WEIGHT_FILES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
 
 DEFAULT_UPDATES = 20
+MOST_FOLDS = 100
 SITES_PER_GPU = 4
 """At most, unless `resources.gpus_per_site` says otherwise."""
 
@@ -54,10 +55,22 @@ class Split(Options):
     """The share of the training part that no site holds, and that anyone may see."""
     seed: NonNegativeInt = 0
     """The seed of the split, and of the assignment of groups to sites and arrivals."""
+    folds: Annotated[int, Field(ge=2, le=MOST_FOLDS)] | None = None
+    """Cross-validate in place of `test`: one run for each fold, and each group is tested once."""
+    fold: NonNegativeInt | None = None
+    """The only fold to run, counted from 0. By default, all the `folds` are run."""
+
+    @property
+    def test_share(self) -> float:
+        """The share of the images that one run tests."""
+        return 1 / self.folds if self.folds else self.test
 
     @model_validator(mode="after")
     def _leave_some_to_train_on(self) -> Self:
-        if self.test + self.validation >= 1:
+        if self.fold is not None and self.fold >= (self.folds or 0):
+            cause = f"is 0 to {self.folds - 1}" if self.folds else "needs data.split.folds"
+            raise invalid([(("fold",), cause)])
+        if self.test_share + self.validation >= 1:
             raise ValueError("test and validation together leave nothing to train on")
         return self
 
@@ -85,6 +98,15 @@ class Data(Options):
     """
     near_duplicates: Literal["group", "keep"] = "group"
     """`group` keeps nearly identical images in one part. `keep` only counts those that are not."""
+    rename: dict[Name, Name] = Field(default_factory=dict)
+    """New names for classes of the data. Classes that get one name are merged."""
+
+    @field_validator("rename")
+    @classmethod
+    def _keep_background_apart(cls, rename: dict[str, str]) -> dict[str, str]:
+        if BACKGROUND in map(fold, (*rename, *rename.values())):
+            raise ValueError("background is no class; one that never arrives counts as background")
+        return rename
 
 
 AnyData = Annotated[SerializeAsAny[Data], chosen("data format", "format")]

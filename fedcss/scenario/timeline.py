@@ -43,7 +43,9 @@ def timeline_problems(
     for name, site in sites.items():
         for where, cause in _site_problems(name, site, known):
             yield ("sites", name, *where), cause
-    arrivals = [arrival for site in sites.values() for arrival in site.arrivals]
+    if sites and all(site.external for site in sites.values()):
+        yield ("sites",), "every site is external, so none would train"
+    arrivals = [one for site in sites.values() if not site.external for one in site.arrivals]
     steps = {arrival.step for arrival in arrivals}
     if gaps := sorted(set(range(max(steps, default=0))) - steps):
         yield ("sites",), f"nothing arrives at step {gaps[0]}; number the steps 0, 1, 2, ..."
@@ -54,13 +56,13 @@ def timeline_problems(
 def _site_problems(name: str, site: Site, known: Sequence[str] | None) -> Iterator[Problem]:
     if name in (SERVER, ALL):
         yield (), f"the result tables reserve the name '{name}'"
-    if not site.arrivals:
-        yield ("arrivals",), "a site needs at least one arrival"
+    if not (site.arrivals or site.external):
+        yield ("arrivals",), "a site needs at least one arrival, or `role: external`"
     if isinstance(site.share, dict) and known is not None:
         for label in site.share.keys() - set(known):
             yield ("share", label), unknown("class", label, known)
     listed = set()
-    for number, arrival in enumerate(site.arrivals):
+    for number, arrival in enumerate(() if site.external else site.arrivals):
         if not site.present(arrival.step):
             cause = f"the site is not there at step {arrival.step}; see its `joins` and `leaves`"
             yield ("arrivals", number, "step"), cause

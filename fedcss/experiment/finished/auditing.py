@@ -95,9 +95,8 @@ def _references(plan: Plan, folder: RunFolder, backend: Backend, notify: Notify)
     for number in range(REFERENCES):
         changes = {"name": f"reference-{number}", "evaluation": Evaluation()}
         holdings = {site: halved(held, number) for site, held in plan.holdings.items()}
-        plans.append(
-            replace(plan, scenario=plan.scenario.model_copy(update=changes), holdings=holdings)
-        )
+        scenario = plan.scenario.model_copy(update=changes)
+        plans.append(replace(plan, scenario=scenario, holdings=holdings, scored_only={}))
     ended = run_batch(plans, private_folder(folder.private / "references"), backend, None, notify)
     if problems := [problem for _, outcome in ended for problem in outcome.problems]:
         raise RunError(f"a reference run failed: {'; '.join(problems)}")

@@ -22,7 +22,7 @@ from fedcss.scenario.settings import Data, Evaluation, Model, Named
 
 REMOVED = "removed"
 PUBLIC_TEXT: dict[type[BaseModel], set[str]] = {
-    Data: {"format", "classes", "ignore", "columns"},
+    Data: {"format", "classes", "ignore", "columns", "rename"},
     Model: {"backbone", "architecture"},
     Named: {"name"},
     Evaluation: {"groups"},

@@ -40,6 +40,9 @@ def conflicts(plan: Plan, where: Where) -> Iterator[Problem]:
     if where == "deployed":
         if strategy.pooled:
             yield ("strategy", "name"), "real sites cannot pool their images"
+        for name in scenario.external_sites:
+            cause = "a hospital that takes no part needs no node; let it run `fedcss evaluate`"
+            yield ("sites", name, "role"), cause
         if scenario.model.whitening and not scenario.model.whitening.file:
             yield ("model", "whitening"), "a real server has no public images; give it a file"
     if not (where == "deployed" and scenario.model.file):  # That file is on the sites' machines.
@@ -57,6 +60,9 @@ def cautions(plan: Plan) -> Iterator[str]:
     strategy = strategy_of(plan.scenario)
     yield from strategy.remarks(plan.scenario)
     yield from hook_remarks(strategy)
+    if plan.scenario.external_sites and strategy.personal(plan.scenario):
+        lenders = ", ".join(f"{plan.lender(step)} at step {step.index}" for step in plan.steps)
+        yield f"there is no global model, so external sites are scored with that of {lenders}"
 
 
 def _at_each_site(plan: Plan, check: Callable[[Plan], Iterable[Problem]]) -> Iterator[Problem]:

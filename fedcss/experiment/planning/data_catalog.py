@@ -1,21 +1,32 @@
 """All the data that a batch names: each set is surveyed, and each partition made, only once."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from fedcss.core.errors import InputError
 from fedcss.core.labels import Task, fold
 from fedcss.core.seeds import digest
+from fedcss.data.combined import new_name, renamed
 from fedcss.data.own import OwnData
-from fedcss.data.partition import ClientData, loose_ends, partition, places, without
+from fedcss.data.partition import (
+    ClientData,
+    external_images,
+    loose_ends,
+    partition,
+    places,
+    without,
+)
 from fedcss.data.records import respelt
 from fedcss.data.selection import claims
 from fedcss.data.source import Item, Part, Source
 from fedcss.data.splits import split_groups
+from fedcss.engine.plan import source_for
+from fedcss.experiment.planning.external import ExternalSite
+from fedcss.experiment.planning.overlap import Collection, overlaps
 from fedcss.experiment.planning.separation import Separation
 from fedcss.experiment.planning.survey import SPLITTING_KEYS, Survey, likeness, survey
-from fedcss.scenario.options import Location, Problem, invalid
+from fedcss.scenario.options import Location, Problem, invalid, unknown
 from fedcss.scenario.population import protocol_problems
 from fedcss.scenario.schema import Population, Scenario, Site
 from fedcss.scenario.timeline import Step
@@ -23,76 +34,111 @@ from fedcss.scenario.timeline import Step
 
 @dataclass(frozen=True)
 class Allotment:
+    """Who holds which images. `Plan` describes the fields that it takes over."""
+
     holdings: dict[str, ClientData]
     public: tuple[Item, ...]
     unheld: int
     remarks: list[str]
     grouped: bool
     catalogue: tuple[Item, ...]
-    """Every item of every source, before the split."""
+    spare: tuple[Item, ...]
+    """The images that no site which trains was given, with their groups as they were joined."""
+    external: dict[str, ClientData] = field(default_factory=dict)
+    """The test images of each external site."""
 
 
 @dataclass
 class DataCatalog:
-    """Its methods raise a validation error, with each problem at its key."""
+    """Reads data and shares them out. A fault is a validation error, at the key that settles it."""
 
     surveys: dict[str, Survey | InputError] = field(default_factory=dict)
     allotments: dict[str, Allotment] = field(default_factory=dict)
 
     def class_names(self, scenario: Scenario, *, read: bool) -> tuple[str, ...]:
-        """Unless the data may be `read`, there are none if any format cannot tell by itself."""
-        sites = {} if isinstance(scenario.sites, Population) else scenario.sites
+        """The classes of the sites that train, after `data.rename`.
+
+        Unless the data may be `read`, there are none if any format cannot tell by itself.
+        """
+        members = {name: site for name, site in scenario.named_sites.items() if not site.external}
         names: list[str] = []
         problems: list[Problem] = []
-        for origin, source in _sources(scenario, sites).items():
+        listed: dict[str, Sequence[str]] = {}
+        for origin, source in (sources := sources_of(scenario, scenario.named_sites)).items():
             declared = source.class_names(scenario.task)
             if not (declared or read):
                 return ()
             try:
-                items = self._survey(scenario, origin, source).items if read else []
+                items = self.survey(scenario.task, origin, source).items if read else []
             except InputError as error:
                 problems += [(_key(origin, source), problem) for problem in error.problems]
                 continue
-            found = declared or sorted(
-                {c for i in respelt(items, ())[0] for c in i.classes}, key=fold
-            )
-            spelling = {fold(c): c for c in _wanted(scenario, sites) if isinstance(source, OwnData)}
-            names += [spelling.get(fold(name), name) for name in found]
-        if problems:
+            found = {c for item in respelt(items, ())[0] for c in item.classes}
+            listed[origin] = declared or sorted(found, key=fold)
+        if problems := problems or list(rename_problems(sources, listed)):
             raise invalid(problems)
+        for origin, source in sources_of(scenario, members).items():
+            free = isinstance(source, OwnData)
+            spelling = {fold(c): c for c in _wanted(scenario, members) if free}
+            classes = (new_name(source, name) for name in listed.get(origin, ()))
+            names += [spelling.get(fold(name), name) for name in classes]
         return tuple(dict.fromkeys(names))
 
     def allot(
         self, scenario: Scenario, sites: Mapping[str, Site], steps: Sequence[Step]
     ) -> Allotment:
+        """Share the images out among `sites`, which train, and the scenario's external sites."""
         if problems := list(protocol_problems(scenario.sites, steps)):
             raise invalid(problems)
         options = scenario.task, scenario.retain, scenario.labelling, _unit(scenario)
-        data = scenario.data, _sources(scenario, sites), _lists_classes(scenario)
-        key = digest(data, options, list(sites.items()))
+        data = scenario.data, sources_of(scenario, sites), _lists_classes(scenario)
+        key = digest(data, options, list(sites.items()), list(scenario.external_sites.items()))
         if key not in self.allotments:
-            self.allotments[key] = self._allot(scenario, sites, steps)
+            allotment = self._allot(scenario, sites, steps)
+            if scenario.external_sites:
+                allotment = self._with_external(scenario, sites, steps[-1].classes, allotment)
+            self.allotments[key] = allotment
         return self.allotments[key]
+
+    def survey(self, task: Task, origin: str, source: Source) -> Survey:
+        """Look through one source, or raise the InputError that this gives."""
+        key = digest(task, origin, source.model_dump(exclude=SPLITTING_KEYS))
+        if key not in self.surveys:
+            try:
+                self.surveys[key] = survey(source, task, origin)
+            except InputError as error:
+                self.surveys[key] = error
+        if isinstance(found := self.surveys[key], InputError):
+            raise found
+        return found
+
+    def surveys_of(self, task: Task, sources: Mapping[str, Source]) -> dict[str, Survey]:
+        """Look through several sources. Both mappings are by origin."""
+        return {origin: self.survey(task, origin, source) for origin, source in sources.items()}
 
     def _allot(
         self, scenario: Scenario, sites: Mapping[str, Site], steps: Sequence[Step]
     ) -> Allotment:
-        sources, unit = _sources(scenario, sites), _unit(scenario)
-        surveys = {origin: self._survey(scenario, origin, one) for origin, one in sources.items()}
-        users = {origin: _users(sites, origin) for origin in sources}
+        """External sites have no say here, so that adding one changes nothing for the others."""
+        sources, unit = sources_of(scenario, sites), _unit(scenario)
+        surveys = self.surveys_of(scenario.task, sources)
+        users = {origin: users_of(sites, origin) for origin in sources}
         catalogue, remarks = list[Item](), list[str]()
         claimants: dict[str, tuple[str, ...]] = {}
         for origin, source in sources.items():
-            wanted = (*source.class_names(scenario.task), *steps[-1].classes)
-            items, changes = respelt(surveys[origin].items, wanted)
+            items, changes = as_named(surveys[origin], source, scenario.task, steps[-1].classes)
             for names, claimed in claims(items, users[origin]).items():
                 claimants |= {item.id: names for item in claimed}
             catalogue += items
             remarks += [*surveys[origin].remarks, *changes]
         if unit and not _lists_classes(scenario):
             _refuse_telling_classes(catalogue, sources, scenario.task, unit)
+        kept = catalogue
+        if scenario.data.split.folds and any(item.part for item in catalogue):
+            kept = [replace(item, part=None) for item in catalogue]
+            remarks.append("the folds cover all images, in place of the split that the data bring")
         separation = Separation(scenario, sources, likeness(surveys, sources, scenario.task))
-        kept = separation.before_split(catalogue, claimants)
+        kept = separation.before_split(kept, claimants)
 
         first_steps = {c: s.index for s in steps for c in s.new if scenario.labelling == "disjoint"}
         holdings: dict[str, ClientData] = {}
@@ -105,7 +151,8 @@ class DataCatalog:
                 public += [item for item in items if item.group not in private]
 
         parts: dict[str, Part] = {item.id: "train" for item in public}
-        parts |= {name: part for name, (_, part) in places(holdings).items()}
+        held = places(holdings)
+        parts |= {name: part for name, (_, part) in held.items()}
         leaks = separation.after_split(kept, parts)
         holdings = {name: without(holdings[name], leaks) for name in sites}
         return Allotment(
@@ -115,24 +162,77 @@ class DataCatalog:
             [*remarks, *separation.remarks, *loose_ends(holdings)],
             all(one.grouped for one in surveys.values()),
             tuple(catalogue),
+            tuple(item for item in kept if item.id not in held),
         )
 
-    def _survey(self, scenario: Scenario, origin: str, source: Source) -> Survey:
-        key = digest(scenario.task, origin, source.model_dump(exclude=SPLITTING_KEYS))
-        if key not in self.surveys:
-            try:
-                self.surveys[key] = survey(source, scenario.task, origin)
-            except InputError as error:
-                self.surveys[key] = error
-        if isinstance(found := self.surveys[key], InputError):
-            raise found
-        return found
+    def _with_external(
+        self, scenario: Scenario, members: Mapping[str, Site], classes: Sequence[str], to: Allotment
+    ) -> Allotment:
+        """Add the external sites to an allotment. Their images are no longer public."""
+        task, sites = scenario.task, {**members, **scenario.external_sites}
+        sources, shared = sources_of(scenario, sites), sources_of(scenario, members)
+        surveys, remarks = self.surveys_of(task, sources), list(to.remarks)
+        inside = [i for held in to.holdings.values() for part in held.items.values() for i in part]
+        outside: dict[str, list[Item]] = {}
+        added: list[Item] = []
+        for origin, source in sources_of(scenario, scenario.external_sites).items():
+            items = [item for item in (*inside, *to.spare) if item.origin == origin]
+            if origin not in shared:
+                items, changes = as_named(surveys[origin], source, task, classes)
+                added += items
+                remarks += changes
+            taken, seed = {item.id for item in inside}, source.split.seed
+            outside |= external_images(items, users_of(sites, origin), taken, seed)
+        theirs = {item.id for items in outside.values() for item in items}
+        public = tuple(item for item in to.public if item.id not in theirs)
+        seen = Collection(
+            sorted((*inside, *public), key=lambda i: i.id), source_for(scenario), surveys
+        )
+        external = {}
+        for name in scenario.external_sites:
+            found = overlaps(replace(seen, items=outside[name]), seen, task)
+            tested = ExternalSite(name, scenario, remarks).test_images(
+                outside[name], found, classes
+            )
+            external[name] = ClientData(name, {"train": (), "validation": (), "test": tested}, ())
+        return replace(
+            to,
+            public=public,
+            unheld=to.unheld + len(added) - len(theirs) + len(to.public) - len(public),
+            remarks=remarks,
+            catalogue=(*to.catalogue, *added),
+            external=external,
+        )
 
 
-def _sources(scenario: Scenario, sites: Mapping[str, Site]) -> dict[str, Source]:
-    """By origin. The scenario's own data are read only if some site has none."""
+def sources_of(scenario: Scenario, sites: Mapping[str, Site]) -> dict[str, Source]:
+    """The data of some sites, by origin. The scenario's are among them if some site has none."""
     data = {name if site.data else "": site.data or scenario.data for name, site in sites.items()}
     return {o: one for o, one in (data or {"": scenario.data}).items() if isinstance(one, Source)}
+
+
+def as_named(
+    found: Survey, source: Source, task: Task, classes: Sequence[str]
+) -> tuple[list[Item], list[str]]:
+    """A source's items, with their classes renamed and then spelt as `classes` are, and remarks."""
+    items = [renamed(source, item) for item in found.items] if source.rename else found.items
+    return respelt(items, (*source.class_names(task), *classes))
+
+
+def rename_problems(
+    sources: Mapping[str, Source], listed: Mapping[str, Sequence[str]]
+) -> Iterator[Problem]:
+    """Refuse to rename a class that no source has. A site may inherit a name that it lacks."""
+    used = {
+        fold(name)
+        for origin, source in sources.items()
+        for name in listed[origin]
+        if fold(name) in map(fold, source.rename)
+    }
+    for origin, source in sources.items():
+        for name in (name for name in source.rename if fold(name) not in used):
+            where = (*(("sites", origin) if origin else ()), "data", "rename")
+            yield where, unknown("class", name, listed[origin])
 
 
 def _wanted(scenario: Scenario, sites: Mapping[str, Site]) -> Sequence[str]:
@@ -146,7 +246,7 @@ def _key(origin: str, source: Source) -> Location:
     return (*(("sites", origin) if origin else ()), "data", *root)
 
 
-def _users(sites: Mapping[str, Site], origin: str) -> Mapping[str, Site]:
+def users_of(sites: Mapping[str, Site], origin: str) -> Mapping[str, Site]:
     """The sites that take their images from one source."""
     return {origin: sites[origin]} if origin else {n: s for n, s in sites.items() if not s.data}
 

@@ -20,11 +20,15 @@ from fedcss.scenario.document import (
     with_values,
 )
 from fedcss.scenario.options import Context, Options, unknown
-from fedcss.scenario.schema import with_site_data_completed
+from fedcss.scenario.schema import folds_in, with_site_data_completed
+from fedcss.scenario.settings import MOST_FOLDS
 from fedcss.store.run_folder import RunFolder
 
 LONGEST_NAME = 160
 """In bytes."""
+FOLD = "data.split.fold"
+REPEAT = re.compile(rf"\+(?:[\w.]*seed|{re.escape(FOLD)})=\d+")
+"""The parts of a run's name that tell it from the other runs of its series."""
 PICKED = (
     ("strategy.replay", "generator", "generator", "singan"),
     ("strategy", "name", "strategy", "finetune"),
@@ -99,14 +103,25 @@ def drafts(
         for point in points:
             changes = point.changes | plain
             kept = _without_foreign_options(document, changes, surroundings)
-            changed = with_values(kept, changes)
-            if isinstance(changed["name"], str):
-                labels = point.labels | ({} if "name" in plain else plain)
-                changed["name"] = _run_name(changed["name"], labels)
-            completed = with_site_data_completed(changed)
-            yield Draft(origin, completed, surroundings, provenance.then(point.changes))
+            unfolded = with_values(kept, changes)
+            for fold in _folds(unfolded):
+                changed = with_values(unfolded, fold)
+                if isinstance(changed["name"], str):
+                    labels = point.labels | ({} if "name" in plain else plain) | fold
+                    changed["name"] = _run_name(changed["name"], labels)
+                completed = with_site_data_completed(changed)
+                yield Draft(origin, completed, surroundings, provenance.then(point.changes))
     except ValueError as error:
         raise InputError(f"{origin}: {error}") from None
+
+
+def _folds(document: Document) -> list[dict[str, int]]:
+    """The key that each run of a cross-validation sets. Validation refuses an impossible count."""
+    folds, fold = folds_in(document.get("data"))
+    with suppress(TypeError, ValueError, OverflowError):
+        if fold is None and 1 < (count := int(float(folds))) <= MOST_FOLDS:
+            return [{FOLD: number} for number in range(count)]
+    return [{}]
 
 
 def _sweep_and_rest(sweep: Any, overrides: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -127,8 +142,8 @@ def _sweep_and_rest(sweep: Any, overrides: Mapping[str, Any]) -> tuple[Any, dict
 
 
 def series_name(run: str) -> str:
-    """The name that runs share if they differ only in their seeds."""
-    return re.sub(r"\+[\w.]*seed=\d+", "", run)
+    """The name that runs share if they differ only in their seeds and their fold."""
+    return REPEAT.sub("", run)
 
 
 def _run_name(name: str, changes: Mapping[str, Any]) -> str:
@@ -138,7 +153,7 @@ def _run_name(name: str, changes: Mapping[str, Any]) -> str:
             name += f"+{key.removesuffix('.name')}={spell(value)}"
     if len(name.encode()) <= LONGEST_NAME:
         return name
-    seeds = "".join(re.findall(r"\+[\w.]*seed=\d+", name))
+    seeds = "".join(REPEAT.findall(name))
     series = series_name(name)
     start = series.encode()[: LONGEST_NAME // 2].decode(errors="ignore")
     return f"{start}-{digest(series)[:8]}{seeds}"

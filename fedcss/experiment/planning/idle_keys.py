@@ -162,12 +162,23 @@ def _of_the_world(scenario: Scenario) -> Iterator[Idle]:
         yield Idle(("evaluation.severities",), reason, ("evaluation.corruptions",))
     if isinstance(scenario.sites, Population) and scenario.sites.partition == "iid":
         yield Idle(("sites.alpha",), "it is for the partition dirichlet", ("sites.partition",))
+    if scenario.data.split.folds:
+        yield Idle(("data.split.test",), "each fold is a test part", ("data.split.folds",))
+    if isinstance(scenario.sites, Population) and scenario.order_seed is not None:
+        yield Idle(("sites.order_seed",), "order_seed takes its place", ("order_seed",))
+    if _arrives_at_once(scenario):
+        yield Idle(("order_seed",), "every class arrives at step 0", ("sites",))
+    for name in (name for name in scenario.external_sites if "." not in name):
+        unused = tuple(f"sites.{name}.{key}" for key in ("arrivals", "joins", "leaves", "training"))
+        yield Idle(unused, "an external site never takes part", (f"sites.{name}.role",))
 
 
 def _has_one_step(scenario: Scenario) -> bool:
-    if strategy_of(scenario).pooled:
-        return True
+    return strategy_of(scenario).pooled or _arrives_at_once(scenario)
+
+
+def _arrives_at_once(scenario: Scenario) -> bool:
     if isinstance(scenario.sites, Population):
         return scenario.sites.protocol is None
-    steps = {arrival.step for site in scenario.sites.values() for arrival in site.arrivals}
-    return steps == {0}
+    members = (site for site in scenario.sites.values() if not site.external)
+    return {arrival.step for site in members for arrival in site.arrivals} == {0}

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from fedcss.core.errors import InputError
 from fedcss.core.labels import BACKGROUND
-from fedcss.data.partition import ClientData, pool
+from fedcss.data.partition import ClientData, held_out, pool
 from fedcss.data.source import source_of
 from fedcss.engine.forecast import secure_sum_remarks
 from fedcss.engine.plan import Plan, strategy_of
@@ -19,6 +19,7 @@ from fedcss.experiment.planning.drafts import Draft, drafts, extended_document, 
 from fedcss.experiment.planning.plugins import Plugin, name_of, rename_plugins
 from fedcss.experiment.planning.validation import validate
 from fedcss.scenario.options import Location, Options, Problem, problems_of
+from fedcss.scenario.order import shuffled
 from fedcss.scenario.population import list_sites
 from fedcss.scenario.schema import Arrival, Population, Scenario, Site
 from fedcss.scenario.timeline import build_steps, timeline_problems
@@ -108,14 +109,20 @@ class Planner:
         try:
             known = self.catalog.class_names(scenario, read=not deployed)
         except ValidationError as error:
-            known, unread = source_of(scenario).class_names(scenario.task), problems_of(error)
+            plain = not (scenario.own_data or scenario.data.rename)
+            known = source_of(scenario).class_names(scenario.task) if plain else ()
+            unread = problems_of(error)
         sites = _sites(scenario, known)
-        problems += timeline_problems(sites, scenario.task, known or None)
+        faults = list(timeline_problems(sites, scenario.task, known or None))
+        problems += faults
+        sites = {name: site for name, site in sites.items() if not site.external}
         if not any(site.arrivals for site in sites.values()):
             problems += unread
             if not problems:
                 problems.append((("sites",), "no class is known; list them"))
             return None
+        if scenario.named_sites and scenario.order_seed is not None and not faults:
+            sites = shuffled(sites, scenario.order_seed)
         plan = make_plan(scenario, sites, {})
         problems += [*conflicts(plan, self.where), *unread]
         if deployed or unread:
@@ -135,6 +142,7 @@ class Planner:
             remarks=remarks,
             grouped=allotted.grouped,
             catalogue=allotted.catalogue,
+            scored_only={**plan.scored_only, **allotted.external},
         )
         problems += _emptiness(plan)
         return plan
@@ -143,6 +151,8 @@ class Planner:
 def _sites(scenario: Scenario, known: Sequence[str]) -> Mapping[str, Site]:
     if not isinstance(population := scenario.sites, Population):
         return population
+    if scenario.order_seed is not None:
+        population = population.model_copy(update={"order_seed": scenario.order_seed})
     known = known or population.classes or ()
     seed, private = scenario.data.split.seed, bool(scenario.privacy.dp)
     return list_sites(population, known, seed, alone=private) if known else {}
@@ -151,11 +161,15 @@ def _sites(scenario: Scenario, known: Sequence[str]) -> Mapping[str, Site]:
 def make_plan(
     scenario: Scenario, sites: Mapping[str, Site], holdings: Mapping[str, ClientData]
 ) -> Plan:
+    scored_only = {}
     if strategy_of(scenario).pooled:
+        if POOLED_SITE not in holdings:
+            scored_only = {name: held_out(held) for name, held in holdings.items()}
         classes = tuple(c for c in build_steps(sites, scenario.task)[-1].classes if c != BACKGROUND)
         sites = {POOLED_SITE: Site(arrivals=(Arrival(step=0, classes=classes),))}
         holdings = {POOLED_SITE: pool(POOLED_SITE, list(holdings.values()), classes)}
-    return Plan(scenario, sites, build_steps(sites, scenario.task), holdings)
+    steps = build_steps(sites, scenario.task)
+    return Plan(scenario, sites, steps, holdings, scored_only=scored_only)
 
 
 def _under(where: Location, parent: Location) -> bool:
@@ -172,4 +186,5 @@ def _emptiness(plan: Plan) -> Iterator[Problem]:
     if not any(delivery.items for one in held for delivery in one.deliveries):
         yield ("sites",), "no training image arrives at any site"
     elif not any(one.items["test"] for one in held):
-        yield ("data", "split", "test"), "no site is left with a test image"
+        key = "folds" if plan.scenario.data.split.folds else "test"
+        yield ("data", "split", key), "no site is left with a test image"

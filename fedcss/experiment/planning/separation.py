@@ -10,6 +10,7 @@ from fedcss.data.grouping import Clusters, crowds, joined
 from fedcss.data.likeness import Likeness, Links, has_group
 from fedcss.data.own import OwnData
 from fedcss.data.source import PARTS, Item, Part, Source
+from fedcss.engine.plan import source_for
 from fedcss.scenario.options import Location, Problem, invalid
 from fedcss.scenario.schema import Scenario
 from fedcss.scenario.settings import Data
@@ -42,7 +43,7 @@ class Separation:
             items = [replace(item, group=self._own_group(item)) for item in items]
         held = [item for item in items if item.id in claims]
         copies = Clusters(self.likeness.pairs(held, self.likeness.recompressed)).sets(held)
-        disputes = disputed_copies(copies, claims, self.sources, self.scenario.task)
+        disputes = disputed_copies(copies, claims, source_for(self.scenario), self.scenario.task)
         dropped = self._settle(disputes, "sets of copies that disagree")
         disputes = disputed_groups([item for item in given if item.id not in dropped])
         dropped |= self._settle(disputes, "groups in several parts of the given split")

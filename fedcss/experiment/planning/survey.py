@@ -18,7 +18,7 @@ from fedcss.data.likeness import Likeness, compare, has_group
 from fedcss.data.source import Item, Source
 from fedcss.experiment.planning.survey_cache import Arrays, remembered
 
-SPLITTING_KEYS = {"split", "image_size", "duplicates", "near_duplicates"}
+SPLITTING_KEYS = {"split", "image_size", "duplicates", "near_duplicates", "rename"}
 """The keys of a source that act only after its survey."""
 CHUNK = 256
 
@@ -37,7 +37,7 @@ class Survey:
     fingerprints: Fingerprints
     """One for each item, or none if the items have no image files."""
     key: str
-    """A digest of the source's keys and of its files' content."""
+    """A digest of the source's keys and of its files' content. Equal keys mean one data set."""
 
 
 def survey(source: Source, task: Task, origin: str = "") -> Survey:
@@ -45,7 +45,8 @@ def survey(source: Source, task: Task, origin: str = "") -> Survey:
     if task not in source.tasks:
         raise InputError(f"the format {source.format} is not for {task}")
     items, remarks = source.catalogue(task), []
-    fingerprints, key = np.empty(0, FINGERPRINT), ""
+    fingerprints = np.empty(0, FINGERPRINT)
+    key = digest(source.model_dump(exclude=SPLITTING_KEYS), origin)
     if items and items[0].files and not source.embedded:
         contents = _each(items, lambda item: _content(source, item))
         key = digest(source.model_dump(exclude=SPLITTING_KEYS), task, contents)

@@ -67,7 +67,7 @@ def write_client_configs(plan: Plan, folder: RunFolder) -> None:
     }
     plugins = {name: one.code for name, one in used.items() if not one.installed}
     installed = tuple(one.digest for one in plugins_of(scenario).values() if one.installed)
-    for client_index, (site, holdings) in enumerate(plan.holdings.items()):
+    for client_index, (site, holdings) in enumerate({**plan.holdings, **plan.scored_only}.items()):
         settings = scenario.at_site(site).model_dump(
             mode="json", include=set(Settings.model_fields)
         )

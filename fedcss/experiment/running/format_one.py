@@ -36,7 +36,8 @@ def as_it_ran(today: Plan, folder: RunFolder) -> Plan | None:
     holdings = {site: _with_files_of(twins, held) for site, held in stored.items()}
     rest = sorted((item for item in today.catalogue if _key(item) not in kept), key=lambda i: i.id)
     for public in (today.public, tuple(rest)):
-        if _matches(plan := replace(today, holdings=holdings, public=public), folder):
+        plan = replace(today, holdings=holdings, public=public, scored_only={})
+        if _matches(plan, folder):
             return plan
     return None
 

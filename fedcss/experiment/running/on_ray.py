@@ -33,7 +33,7 @@ class RayBatch:
                     send(WorkerLostError(str(error)))
 
         resources = self.jobs[0].plan.scenario.resources
-        sites = [len(job.plan.sites) for job in self.jobs]
+        sites = [len(job.plan.clients) for job in self.jobs]
         try:
             if self.address:
                 simulation.attach_to_ray(scratch, self.address, self._shared_paths())

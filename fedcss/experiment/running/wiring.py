@@ -4,7 +4,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from fedcss.core.errors import InputError, RunError
-from fedcss.data.source import combine, source_of
+from fedcss.data.combined import combine
+from fedcss.data.source import source_of
 from fedcss.engine.events import Notify, Outcome
 from fedcss.engine.messages import Reply, Request, Transport, WorkerLostError
 from fedcss.engine.run import begin_run, finish_run

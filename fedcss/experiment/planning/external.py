@@ -1,0 +1,79 @@
+"""What an external site is scored on: its own images, less those that the federation has seen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fedcss.core.labels import BACKGROUND
+from fedcss.data.source import Item
+from fedcss.experiment.planning.overlap import Overlap
+from fedcss.scenario.options import Location, invalid
+from fedcss.scenario.schema import Scenario
+
+
+@dataclass(frozen=True)
+class ExternalSite:
+    """An external site's images, checked. Only they are ever left out, so training is untouched.
+
+    Its methods raise a validation error, with the problem at the key that settles it.
+    """
+
+    name: str
+    scenario: Scenario
+    remarks: list[str]
+    """What the user should know is appended to this."""
+
+    def test_images(
+        self, items: Sequence[Item], seen: Sequence[Overlap], classes: Sequence[str]
+    ) -> tuple[Item, ...]:
+        """`seen` has those of the items that are related to an image of another site."""
+        if not items:
+            raise invalid([(("sites", self.name), "this external site holds no image")])
+        self._check_classes(items, classes)
+        gone = self._leaks(seen)
+        if len(gone) == len(items):
+            cause = f"the other sites have seen all of its images; for example, {seen[0]}"
+            raise invalid([(("sites", self.name), cause)])
+        return tuple(sorted((i for i in items if i.id not in gone), key=lambda item: item.id))
+
+    @property
+    def _key(self) -> Location:
+        return ("sites", self.name, "data") if self.name in self.scenario.own_data else ("data",)
+
+    def _check_classes(self, items: Sequence[Item], classes: Sequence[str]) -> None:
+        shown = {name for item in items for name in item.classes}
+        if not (strangers := ", ".join(map(repr, sorted(shown - {*classes})))):
+            return
+        if shown.isdisjoint(classes):
+            known = [name for name in classes if name != BACKGROUND]
+            cause = (
+                f"none of the classes at {self.name} ({strangers}) arrives in this run "
+                f"({', '.join(known)}); match them here, as in {{{min(shown)}: {known[0]}}}"
+            )
+            raise invalid([((*self._key, "rename"), cause)])
+        fate = "count as background" if BACKGROUND in classes else "are not scored"
+        self.remarks.append(f"classes at {self.name} that never arrive, and {fate}: {strangers}")
+
+    def _leaks(self, seen: Sequence[Overlap]) -> set[str]:
+        """The ids to leave out, as `duplicates` and `near_duplicates` of the site's data say."""
+        data = self.scenario.own_data.get(self.name, self.scenario.data)
+        found = f"images of the external site {self.name} that another site has seen"
+        if data.duplicates == "error" and (
+            copies := [o for o in seen if o.relation == "a copy of"]
+        ):
+            cause = (
+                f"{found}: {len(copies)}; for example, {copies[0]}; remove them, or set it to "
+                "`drop` to leave them out of the site's scores, or to `keep` to accept the leak"
+            )
+            raise invalid([((*self._key, "duplicates"), cause)])
+
+        def is_kept(one: Overlap) -> bool:
+            alike = one.relation == "nearly the same picture as"
+            return data.duplicates == "keep" or (alike and data.near_duplicates == "keep")
+
+        kept, gone = [o for o in seen if is_kept(o)], [o for o in seen if not is_kept(o)]
+        for some, fate in ((kept, "kept, which flatters"), (gone, "all left out of")):
+            if some:
+                self.remarks.append(
+                    f"{found}: {len(some)}, {fate} its scores; for example, {some[0]}"
+                )
+        return {one.item.id for one in gone}
