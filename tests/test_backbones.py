@@ -83,7 +83,6 @@ def test_a_network_that_drops_paths_at_random_repeats(tmp_path, shrunk, fresh_ca
         (SEGMENTATION, {"backbone": "unet"}, "unknown timm model 'unet'"),
         (CLASSIFICATION, {"backbone": "unet"}, "unknown timm model 'unet'"),
         (CLASSIFICATION, {"backbone": "weights.h5"}, r"ends in one of \.safetensors"),
-        (SEGMENTATION, {"backbone": "test_convnext"}, "segmentation needs one of timm's ResNets"),
         (TRAINED, {"backbone": "inception_v3"}, "fails here on images of 32 pixels.*299"),
         (
             CLASSIFICATION,

@@ -69,7 +69,14 @@ def test_a_generator_takes_even_a_thin_strip(generator):
     ("base", "changes"),
     [
         (SEGMENTATION, {"evaluation": {"corruptions": "all", "severities": 5}, "data.images": 48}),
-        (SEGMENTATION, {"strategy": {"name": "ridge", "features": 64}, "privacy.min_count": 2}),
+        (
+            SEGMENTATION,
+            {
+                "strategy": {"name": "ridge", "features": 64},
+                "model.layers": 3,
+                "privacy.min_count": 2,
+            },
+        ),
         (CLASSIFICATION, {"model.layers": 2, "data.images": 240}),
     ],
     ids=["replay", "ridge", "gmm"],
@@ -78,7 +85,6 @@ def test_a_run_on_wide_images_predicts_and_is_audited(tmp_path, base, changes):
     result = tiny.run(tmp_path, base, WIDE | changes)
     assert result.scenario["data"]["image_size"] == [32, 56]
     fedcss.audit_run(result, references=False, progress=False)
-    Image.new("RGB", (50, 90), "salmon").save(tmp_path / "tall.png")
-    fedcss.predict(result.path, tmp_path / "tall.png", tmp_path / "predicted")
+    fedcss.predict(result.path, tiny.picture(tmp_path), tmp_path / "predicted")
     if base is SEGMENTATION:
         assert Image.open(next((tmp_path / "predicted").rglob("tall*.png"))).size == (50, 90)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import yaml
+from PIL import Image
 from safetensors.torch import load_file
 
 import fedcss
@@ -95,6 +96,12 @@ def command_line(*arguments):
 def command(*arguments, **options):
     line = command_line(*arguments)
     return subprocess.run(line, capture_output=True, text=True, timeout=400, **options)
+
+
+def picture(folder):
+    """Save a new image, 50 wide and 90 high, to predict on."""
+    Image.radial_gradient("L").resize((50, 90)).save(path := folder / "tall.png")
+    return path
 
 
 def model_of(result):

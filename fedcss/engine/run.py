@@ -134,6 +134,8 @@ def _remove(folder: RunFolder, *patterns: str) -> None:
 
 def _write_models(plan: Plan, folder: RunFolder, model: Arrays) -> None:
     """Real sites keep their own models in their own folders."""
+    with within(plan.scenario.resources):
+        model = strategy_of(plan.scenario).whole(plan.scenario, model)
     if not (plan.holdings and strategy_of(plan.scenario).personal(plan.scenario)):
         save_arrays(folder.model, model, private=False)
         return

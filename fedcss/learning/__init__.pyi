@@ -6,7 +6,6 @@ from fedcss.losses.distillation import plain_distillation as plain_distillation
 from fedcss.losses.distillation import unbiased_distillation as unbiased_distillation
 from fedcss.models.classifier import Classifier as Classifier
 from fedcss.models.classifier import CosineClassifier as CosineClassifier
-from fedcss.models.encoders import encoder_family as encoder_family
 from fedcss.models.network import row_name as row_name
 from fedcss.models.segmenter import Segmenter as Segmenter
 from fedcss.stats import moments as moments

@@ -217,6 +217,10 @@ class Strategy(Named):
         """Return the arrays that the model holds before step 0, from public images alone."""
         return {}
 
+    def whole(self, settings: Settings, model: Arrays) -> Arrays:
+        """Return the final model as it is saved, with any fixed arrays that were never sent."""
+        return model
+
     def first_step(self) -> object | None:
         """Return all about the strategy that decides the model of step 0, as plain values.
 

@@ -30,7 +30,7 @@ def timm_configuration(model: Model) -> Any:
             f"(a weights file's name ends in one of {', '.join(WEIGHT_FILES)})"
         )
     try:
-        return timm.models.get_pretrained_cfg(name)
+        return timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
     except RuntimeError:
         tagged = timm.list_pretrained(name.partition(".")[0] + ".*")
         raise InputError(f"model.backbone: {unknown('weights', name, tagged)}") from None

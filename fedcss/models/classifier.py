@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from fedcss.core.sizes import Size
 from fedcss.device import autocast
 from fedcss.models.backbones import Normalise, create_backbone
-from fedcss.models.network import Network
+from fedcss.models.network import Encoder, Network
 from fedcss.scenario.settings import Model
 
 
@@ -19,7 +19,9 @@ class ClassifierOutput(NamedTuple):
     logits: Tensor
 
 
-class PooledEncoder(nn.Module):
+class PooledEncoder(Encoder):
+    """A timm network without its classifier, which gives (images, features)."""
+
     def __init__(self, model: Model, image_size: Size, *, load: bool) -> None:
         super().__init__()
         self.backbone = create_backbone(model, image_size, load=load)

@@ -1,48 +1,50 @@
-"""The two families of segmentation network: each is an encoder with the head that suits it."""
+"""The encoders of segmentation: timm's networks, giving feature maps from fine to coarse."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import timm
-import torch
-import torch.nn.functional as F
+from timm.models import FeatureHookNet, ResNet
 from torch import Tensor, nn
-from torchvision.models.segmentation.deeplabv3 import ASPP
 
 from fedcss.core.errors import InputError
 from fedcss.core.sizes import Size
-from fedcss.models.backbones import Normalise, check_backbone, create_backbone
+from fedcss.models.backbones import Normalise, create_backbone
+from fedcss.models.network import Encoder
 from fedcss.scenario.settings import Model
 
+MOST_MAPS = 5
 
-class Encoder(nn.Module):
-    """Maps images to four feature maps, and has a head that suits them."""
+T = TypeVar("T")
 
-    rate_factor: float
-    """How fast it should learn when pretrained, relative to the head."""
 
-    def __init__(self, backbone: Any) -> None:
+class MapEncoder(Encoder):
+    """An encoder that gives a list of feature maps, each (images, channels, rows, columns)."""
+
+    channels: list[int]
+    """The number of channels of each map."""
+    strides: list[int]
+    """How many times smaller than the image each map is."""
+    plain: bool = False
+    """Whether all its maps have one resolution, as a ViT's do."""
+
+    def activated(self, maps: Tensor) -> Tensor:
+        """Return one of its maps as the next layer gets it."""
+        return maps
+
+    def distilled(self, maps: list[T]) -> list[T]:
+        """Pick the maps that a loss sees ahead of the head's. By default they are the last four."""
+        return maps[-4:]
+
+
+class ResNetEncoder(MapEncoder):
+    """DeepLabV3's ResNet. It gives each stage's output before its activation, where POD distils."""
+
+    def __init__(self, backbone: Any, output_stride: int) -> None:
         super().__init__()
         self.normalise = Normalise(backbone)
         self.backbone = backbone
-
-    def activated(self, maps: Tensor) -> Tensor:
-        """One of its maps, as the next layer gets it."""
-        return maps
-
-    def for_head(self, maps: list[Tensor], model: Model) -> Tensor:
-        return maps[-1]
-
-    def build_head(self, model: Model) -> nn.Module:
-        raise NotImplementedError
-
-
-class ResNetEncoder(Encoder):
-    """Gives each stage's output before its last activation, which is where POD distils."""
-
-    rate_factor = 0.2
-
-    def __init__(self, backbone: Any) -> None:
-        super().__init__(backbone)
+        self.channels = [stage["num_chs"] for stage in backbone.feature_info[1:]]
+        self.strides = [min(stride, output_stride) for stride in (4, 8, 16, 32)]
         for stage in self._stages():
             setattr(stage[-1], "act3" if hasattr(stage[-1], "act3") else "act2", nn.Identity())
 
@@ -58,75 +60,71 @@ class ResNetEncoder(Encoder):
     def activated(self, maps: Tensor) -> Tensor:
         return maps.relu()
 
-    def build_head(self, model: Model) -> nn.Module:
-        """DeepLabV3's atrous pyramid, without dropout."""
-        rates = [rate * 16 // model.output_stride for rate in (6, 12, 18)]
-        pyramid = ASPP(self.backbone.num_features, rates, model.head_width)
-        pyramid.project[-1] = nn.Identity()
-        for layer in pyramid.modules():
-            if isinstance(layer, nn.Conv2d):
-                nn.init.xavier_normal_(layer.weight)
-        return nn.Sequential(nn.ReLU(), pyramid)
-
     def _stages(self) -> list[Any]:
         return [getattr(self.backbone, f"layer{number}") for number in (1, 2, 3, 4)]
 
 
-class TransformerEncoder(Encoder):
-    """Gives the patch tokens of four evenly spaced blocks."""
+class TimmEncoder(MapEncoder):
+    """Any timm network that has feature maps. It gives the last map of each resolution.
 
-    rate_factor = 0.02
+    A plain network, such as a ViT, has one resolution, and gives four evenly spaced blocks.
+    """
+
+    def __init__(self, backbone: Any) -> None:
+        super().__init__()
+        stages = list(backbone.feature_info)
+        strides = [stage["reduction"] for stage in stages]
+        self.plain = len(set(strides)) == 1
+        self.indices = quarters(len(stages)) if self.plain else _last_of_each(strides)
+        self.channels = [stages[at]["num_chs"] for at in self.indices]
+        self.strides = [strides[at] for at in self.indices]
+        self.rate_factor = 0.02 if self.plain else 0.2
+        self.normalise = Normalise(backbone)
+        if not hasattr(backbone, "forward_intermediates"):
+            backbone = FeatureHookNet(backbone, tuple(self.indices), no_rewrite=True)
+        elif not self.plain:  # The layers after the last map would be sent, and never used.
+            backbone.prune_intermediate_layers(self.indices, prune_norm=True)
+        self.backbone = backbone
 
     def forward(self, images: Tensor) -> list[Tensor]:
+        if isinstance(self.backbone, FeatureHookNet):
+            return self.backbone(self.normalise(images))
         return self.backbone.forward_intermediates(
-            self.normalise(images),
-            indices=quarters(self.backbone),
-            norm=True,
-            intermediates_only=True,
+            self.normalise(images), indices=self.indices, norm=self.plain, intermediates_only=True
         )
 
-    def for_head(self, maps: list[Tensor], model: Model) -> Tensor:
-        return torch.cat(maps[-model.layers :], 1) if model.layers > 1 else maps[-1]
 
-    def build_head(self, model: Model) -> nn.Module:
-        layers = len(quarters(self.backbone)[-model.layers :])
-        return LightHead(layers * self.backbone.num_features, model.head_width)
+def quarters(blocks: int) -> list[int]:
+    """Pick four evenly spaced blocks of a transformer, the last among them."""
+    return sorted({max(0, blocks * part // 4 - 1) for part in (1, 2, 3, 4)})
 
 
-def quarters(transformer: Any) -> list[int]:
-    """Four evenly spaced blocks, the last among them."""
-    return sorted({max(0, len(transformer.blocks) * part // 4 - 1) for part in (1, 2, 3, 4)})
+def _last_of_each(strides: list[int]) -> list[int]:
+    last = {stride: at for at, stride in enumerate(strides) if stride > 1}
+    return sorted(last.values())[-MOST_MAPS:]
 
 
-class LightHead(nn.Module):
-    """Joins each token with its image's mean token, then mixes neighbours."""
-
-    def __init__(self, channels: int, width: int) -> None:
-        super().__init__()
-        self.token = nn.Conv2d(channels, width, 1)
-        self.context = nn.Conv2d(channels, width, 1, bias=False)
-        self.neighbours = nn.Conv2d(width, width, 3, padding=1, groups=width // 8)
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        mean = F.avg_pool2d(tokens, tokens.shape[2:])  # On a CPU, `mean` first copies to float32.
-        joined = F.gelu(self.token(tokens) + self.context(mean))
-        return joined + F.gelu(self.neighbours(joined))
-
-
-def encoder_family(model: Model) -> type[Encoder]:
-    check_backbone(model)
-    family = timm.models.model_entrypoint(model.timm_name).__module__.rpartition(".")[2]
-    if family == "resnet":
-        return ResNetEncoder
-    if family == "vision_transformer":
-        return TransformerEncoder
-    raise InputError(
-        "model.backbone: segmentation needs one of timm's ResNets or plain vision transformers, "
-        f"such as DINOv2, and {model.timm_name} is neither"
-    )
+def build_encoder(model: Model, image_size: Size, *, load: bool) -> MapEncoder:
+    """Make the scenario's backbone into an encoder, or raise an InputError if it has no maps."""
+    dilated = model.known_decoder == "deeplabv3"
+    backbone = (_dilated if dilated else create_backbone)(model, image_size, load=load)
+    if dilated and timm.models.model_entrypoint(model.timm_name).__module__ == ResNet.__module__:
+        return ResNetEncoder(backbone, model.output_stride)
+    if not getattr(backbone, "feature_info", None):
+        raise InputError(
+            f"model.backbone: timm gives no feature maps of {model.timm_name}, which segmentation "
+            "needs; choose another backbone"
+        )
+    return TimmEncoder(backbone)
 
 
-def build_encoder(model: Model, image_size: Size, *, load: bool) -> Encoder:
-    family = encoder_family(model)
-    options = {"output_stride": model.output_stride} if family is ResNetEncoder else {}
-    return family(create_backbone(model, image_size, load=load, **options))
+def _dilated(model: Model, image_size: Size, *, load: bool) -> Any:
+    """Dilate the last stages for DeepLabV3. A network that timm cannot dilate keeps its strides."""
+    try:
+        backbone = create_backbone(model, image_size, load=load, output_stride=model.output_stride)
+    except (TypeError, AssertionError):  # These are timm's two ways to refuse the option.
+        backbone = create_backbone(model, image_size, load=load)
+    strides = [stage["reduction"] for stage in getattr(backbone, "feature_info", ())]
+    if model.output_stride != Model().output_stride and model.output_stride not in strides[-1:]:
+        raise InputError(f"model.output_stride: timm cannot dilate {model.timm_name}; remove it")
+    return backbone

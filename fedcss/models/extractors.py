@@ -43,7 +43,7 @@ class Extractor(nn.Module):
         if not hasattr(net, "forward_intermediates"):
             raise InputError("model.backbone: timm cannot give the inner layers of this network")
         plain_transformer = hasattr(net, "cls_token") and hasattr(net, "blocks")
-        stages = quarters(net)[-self.layers :] if plain_transformer else self.layers
+        stages = quarters(len(net.blocks))[-self.layers :] if plain_transformer else self.layers
         with autocast():
             last, maps = net.forward_intermediates(
                 self.normalise(images), indices=stages, norm=True

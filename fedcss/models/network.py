@@ -10,7 +10,9 @@ from torch.overrides import TorchFunctionMode
 
 from fedcss.core.labels import class_key
 from fedcss.core.payloads import Arrays
+from fedcss.core.seeds import derive_seed
 from fedcss.device import device, global_seed, seeded
+from fedcss.models.lora import RATE_FACTOR, add_lora
 from fedcss.scenario.settings import Model
 
 
@@ -24,8 +26,31 @@ def random_row(width: int, seed: int) -> Tensor:
     return (2 * torch.rand(width + 1, generator=seeded(seed)) - 1) * width**-0.5
 
 
+class Encoder(nn.Module):
+    """The first part of a network. It takes images (images, 3, height, width) from 0 to 255."""
+
+    backbone: Any
+    """The timm network or the user's own module that does the work."""
+    rate_factor: float = 0.2
+    """How fast it should learn when pretrained, relative to the head."""
+    fixed_layers: tuple[nn.Module, ...] = ()
+    """The layers whose parameters were all frozen when the network was made."""
+
+    def train(self, mode: bool = True) -> Self:
+        """Switch to training, except that a frozen BatchNorm keeps its statistics."""
+        super().train(mode)
+        for layer in self.fixed_layers:
+            if hasattr(layer, "running_mean"):
+                layer.eval()
+        return self
+
+
 class Network(nn.Module):
-    """Its logits follow the order of `classes`; its weights are stored by class name."""
+    """An encoder, a head, and a classifier that has one row of weights for each class's name.
+
+    Its logits follow the order of `classes`. What is frozen in the encoder when the network is
+    made, as everything but an adapter is, is `fixed`: it is never trained or sent.
+    """
 
     def __init__(
         self, model: Model, encoder: Any, head: nn.Module, width: int, classes: Sequence[str]
@@ -39,6 +64,15 @@ class Network(nn.Module):
             self.classifier[class_key(name)] = nn.Parameter(torch.empty(width + 1))
         if model.group_norm:
             _use_group_norm(self if model.group_norm == "all" else head)
+        if model.adapter:
+            add_lora(encoder.backbone, model.adapter)
+            encoder.rate_factor = RATE_FACTOR
+        encoder.fixed_layers = tuple(filter(_is_frozen, encoder.modules()))
+        parameters = encoder.named_parameters("encoder", remove_duplicate=False)
+        self._fixed = {name for name, array in parameters if not array.requires_grad}
+        for prefix, layer in encoder.named_modules(prefix="encoder", remove_duplicate=False):
+            if _is_frozen(layer):
+                self._fixed.update(name for name, _ in layer.named_buffers(prefix, recurse=False))
 
     @property
     def rows(self) -> Tensor:
@@ -52,8 +86,14 @@ class Network(nn.Module):
         return self.eval()
 
     def weights(self) -> Arrays:
-        """All that is stored of the network."""
-        return _separate(self.state_dict(keep_vars=True).items())
+        """Return the network's part of the global model: all of its arrays but the fixed ones."""
+        arrays = self.state_dict(keep_vars=True).items()
+        return _separate((name, array) for name, array in arrays if name not in self._fixed)
+
+    def fixed(self) -> Arrays:
+        """Return the arrays that no step changes, and that each site therefore makes for itself."""
+        arrays = self.state_dict(keep_vars=True).items()
+        return _separate((name, array) for name, array in arrays if name in self._fixed)
 
     def trained(self) -> Arrays:
         """The parameters and BatchNorm statistics that training changes."""
@@ -70,6 +110,11 @@ class Network(nn.Module):
         return [*modules, nn.ParameterList(self.parameters(recurse=False))]
 
 
+def _is_frozen(layer: nn.Module) -> bool:
+    own = list(layer.parameters(recurse=False))
+    return bool(own) and not any(array.requires_grad for array in own)
+
+
 def _separate(named: Iterable[tuple[str, Tensor]]) -> Arrays:
     """A layer that is used twice has two names, and a file needs an array for each."""
     arrays, seen = {}, set[int]()
@@ -80,6 +125,12 @@ def _separate(named: Iterable[tuple[str, Tensor]]) -> Arrays:
 
 
 N = TypeVar("N", bound=nn.Module)
+
+
+def first_network(build: Callable[[], N], seed: int) -> N:
+    """Build the network that a run starts from. Its random weights follow from the run's seed."""
+    with global_seed(derive_seed(seed, "network")):
+        return build()
 
 
 class _SkipInitialisation(TorchFunctionMode):

@@ -10,6 +10,7 @@ from torch import Tensor
 from fedcss.core.memory import INFERENCE_BATCH, at_once
 from fedcss.core.sizes import Size, sides
 from fedcss.device import autocast, device, precision
+from fedcss.models.decoders import build_head
 from fedcss.models.encoders import build_encoder
 from fedcss.models.network import Network
 from fedcss.scenario.settings import Model
@@ -36,16 +37,19 @@ class Prediction(NamedTuple):
 
 
 class Segmenter(Network):
+    """An encoder, a decoder as its `head`, and a linear classifier of each pixel's features."""
+
     def __init__(self, model: Model, image_size: Size, classes: Sequence[str], *, load: bool):
         encoder = build_encoder(model, image_size, load=load)
-        super().__init__(model, encoder, encoder.build_head(model), model.head_width, classes)
-        self.options = model
+        head = build_head(encoder, model)
+        super().__init__(model, encoder, head.module, head.width, classes)
+        self.gather = head.gather
 
     def forward(self, images: Tensor) -> Prediction:
         with autocast():
             maps = self.encoder(images)
-        decoded = self.decode(self.encoder.for_head(maps, self.options))
-        return Prediction(maps + decoded.maps, decoded.small_logits)
+        decoded = self.decode(self.gather(maps))
+        return Prediction(self.encoder.distilled(maps) + decoded.maps, decoded.small_logits)
 
     def decode(self, features: Tensor) -> Prediction:
         """Everything after the encoder."""
@@ -61,7 +65,7 @@ class Segmenter(Network):
         batches = images.split(at_once(INFERENCE_BATCH, images.shape[2:]))
         with autocast():
             maps = (self.encoder(batch.to(device())) for batch in batches)
-            return torch.cat([self.encoder.for_head(m, self.options).to(precision()) for m in maps])
+            return torch.cat([self.gather(one).to(precision()) for one in maps])
 
     @torch.no_grad()
     def logits(self, features: Tensor, size: Size) -> Iterator[Tensor]:

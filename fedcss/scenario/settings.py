@@ -1,5 +1,6 @@
 """Everything in a scenario except its sites: what the server and every site agree on."""
 
+import re
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
@@ -41,6 +42,7 @@ SITES_PER_GPU = 4
 """At most, unless `resources.gpus_per_site` says otherwise."""
 
 Side = Annotated[int, Field(ge=32, le=2048)]
+Decoder = Literal["deeplabv3", "unet", "fpn", "segformer", "light"]
 Rounds = Annotated[int, Field(ge=1, le=100_000)]
 
 
@@ -120,6 +122,23 @@ class Whitening(Options):
     components: Annotated[int, Field(ge=1, le=16_384)] = 128
 
 
+class Adapter(Options):
+    """A few added weights that are trained and sent in place of the encoder's, which stay fixed."""
+
+    name: Literal["lora"] = "lora"
+    """The kind of adapter. LoRA adds a product of two thin matrices to a layer's weight."""
+    rank: Annotated[int, Field(ge=1, le=1024)] = 16
+    """The inner size of the two matrices."""
+    alpha: PositiveFloat | None = None
+    """The product is multiplied by alpha / rank. By default alpha is the rank."""
+    layers: Annotated[tuple[Name, ...], BeforeValidator(as_list)] = ()
+    """How the names of the adapted layers end, such as `attn.qkv` or `layer4.*.conv2`.
+
+    By default they are the layers of attention or, in a network without any, all linear layers
+    and ungrouped convolutions.
+    """
+
+
 def _is_weights_file(backbone: str) -> bool:
     return backbone.lower().endswith(WEIGHT_FILES)
 
@@ -133,12 +152,18 @@ class Model(Options):
     """The timm name of the network that a weights file fits."""
     pretrained: bool = True
     """False gives seeded random weights."""
+    decoder: Decoder | None = None
+    """The decoder of segmentation. By default a ResNet gets `deeplabv3`, a plain transformer
+    `light`, and any other backbone `fpn`.
+    """
+    adapter: Adapter | None = None
+    """With an adapter, such as `{name: lora, rank: 16}`, only it and the head train and travel."""
     head_width: Annotated[int, Field(ge=8, le=4096, multiple_of=8)] = 256
-    """Channels of the segmentation head."""
+    """The number of channels of the decoder, at its widest."""
     output_stride: Annotated[Literal[8, 16], BeforeValidator(lambda value: int(str(value)))] = 16
-    """How many times smaller than the image a ResNet's last feature map is, in segmentation."""
+    """How many times smaller than the image the map is that the decoder `deeplabv3` reads."""
     layers: Annotated[int, Field(ge=1, le=4)] = 1
-    """How many of the backbone's four stages are read, counted from the last."""
+    """How many of the backbone's last stages the decoder `light` or a frozen extractor reads."""
     group_norm: Literal["head", "all"] | None = None
     """Where GroupNorm takes the place of BatchNorm."""
     whitening: Whitening | None = None
@@ -170,6 +195,12 @@ class Model(Options):
     def timm_name(self) -> str:
         return (self.architecture or self.backbone).removeprefix("timm/")
 
+    @property
+    def known_decoder(self) -> Decoder | None:
+        """The decoder as far as the names tell. None leaves it to the shape of the encoder."""
+        resnet = re.search("resne|res2ne|senet154", self.timm_name)
+        return self.decoder or ("deeplabv3" if resnet else None)
+
 
 class Schedule(Options):
     """The training keys that may differ between step 0 and the later steps."""
@@ -183,7 +214,8 @@ class Schedule(Options):
     encoder_rate_factor: NonNegativeFloat | None = None
     """The encoder learns this many times as fast as the head. 0 freezes it.
 
-    By default 0.02 for a transformer, 0.2 for other networks, and 1 from random weights.
+    By default it is 0.02 for a plain transformer, 0.2 for other backbones, 0.3 for an adapter,
+    and 1 for random weights or your own network.
     """
 
     @model_validator(mode="after")

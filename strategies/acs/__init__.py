@@ -35,7 +35,7 @@ class ACS(SegmentationMethod):
     ) -> "nn.Module | None":
         from fedcss.strategies.acs.disentangling import Disentangler
 
-        channels = network.encoder.backbone.num_features
+        channels = network.encoder.distilled(network.encoder.channels)[-1]
         return None if step.old else Disentangler(channels, random)
 
     def first_objective(self, batch: "Batch") -> "Tensor":

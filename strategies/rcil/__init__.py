@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import NonNegativeFloat
 
+from fedcss.core.errors import InputError
 from fedcss.core.payloads import Arrays
 from fedcss.scenario.options import Problem
 from fedcss.scenario.settings import Settings
@@ -49,6 +50,20 @@ class RCIL(MiB):
         if self.twins and self.personal(settings):
             cause = "the server merges the branches by their norms, which fedbn keeps at the sites"
             yield ("strategy", "twins"), cause
+
+    def check(self, settings: Settings) -> None:
+        from fedcss.models.network import uninitialised
+        from fedcss.strategies.rcil.twins import Twin
+
+        super().check(settings)
+        network = uninitialised(lambda: self.build(settings, (), load=False))
+        expected = self.twins and not (network.encoder.plain or settings.model.group_norm)
+        if expected and not any(isinstance(layer, Twin) for layer in network.modules()):
+            raise InputError(
+                "strategy.twins: RCIL doubles the trained BatchNorm branches of a ResNet or of "
+                "the decoder deeplabv3, and this network has none; set it to false, which leaves "
+                "RCIL's distillation"
+            )
 
     def before_round(self, network: "Segmenter", step: Step, random: "Generator") -> None:
         from fedcss.strategies.rcil.twins import start_twins

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import torch
+from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
 from torchvision.models.segmentation.deeplabv3 import ASPP
 
@@ -36,9 +37,14 @@ class Twin(nn.Module):
 
 
 def add_twins(network: nn.Module) -> None:
-    """Double the 3x3 convolution of each ResNet block, and the head's four spatial branches."""
+    """Double the 3x3 convolution of each ResNet block, and the spatial branches of DeepLabV3.
+
+    Only there is the branch known to be a convolution and its norm, which can be merged. Layers
+    that are fixed under an adapter get no twin.
+    """
     for parent, convolution, norm in list(_places(network)):
-        if isinstance(getattr(parent, norm), nn.BatchNorm2d):
+        layer = getattr(parent, norm)
+        if isinstance(layer, nn.BatchNorm2d) and layer.weight.requires_grad:
             setattr(parent, convolution, Twin(getattr(parent, convolution), getattr(parent, norm)))
             setattr(parent, norm, nn.Identity())
 
@@ -47,7 +53,7 @@ def _places(network: nn.Module) -> Iterator[tuple[Any, str, str]]:
     for module in network.modules():
         if isinstance(module, ASPP):
             yield from ((branch, "0", "1") for branch in module.convs[:4])
-        elif hasattr(module, "conv2") and hasattr(module, "bn2"):
+        elif isinstance(module, BasicBlock | Bottleneck):
             yield module, "conv2", "bn2"
 
 

@@ -18,12 +18,13 @@ from fedcss.core.version import is_plug_in
 from fedcss.experiment.planning.plugins import name_of, rename_plugins
 from fedcss.scenario.document import spell
 from fedcss.scenario.schema import Arrival, Population, Scenario, Site
-from fedcss.scenario.settings import Data, Evaluation, Model, Named
+from fedcss.scenario.settings import Adapter, Data, Evaluation, Model, Named
 
 REMOVED = "removed"
 PUBLIC_TEXT: dict[type[BaseModel], set[str]] = {
     Data: {"format", "classes", "ignore", "columns", "rename"},
     Model: {"backbone", "architecture"},
+    Adapter: {"layers"},
     Named: {"name"},
     Evaluation: {"groups"},
     Population: {"protocol", "classes"},

@@ -73,7 +73,8 @@ def _of_the_strategy(scenario: Scenario) -> Iterator[Idle]:
     strategy = strategy_of(scenario)
     name = Path(strategy.name).name
     if isinstance(strategy, FrozenMethod):
-        network = ("model.head_width", "model.output_stride", "model.group_norm")
+        network: tuple[str, ...] = ("model.head_width", "model.output_stride", "model.group_norm")
+        network += ("model.decoder", "model.adapter")
         descent = ("training", "aggregation", "privacy.dp.clip", "privacy.dp.sample_rate")
         yield Idle((*network, *descent), f"{name} trains no network", STRATEGY)
         yield Idle(("retain",), f"{name} reads each arrival once", STRATEGY)
@@ -105,18 +106,22 @@ def _of_the_sites(scenario: Scenario, rules: Sequence[Idle]) -> Iterator[Idle]:
 
 def _of_the_network(scenario: Scenario) -> Iterator[Idle]:
     backbone, training = scenario.model.timm_name, scenario.training
-    if _is_transformer(backbone):
+    decoder, deciders = scenario.model.known_decoder, (*BACKBONE, "model.decoder")
+    if _is_transformer(backbone) and decoder in (None, "light", "fpn"):
         for_resnets = ("model.output_stride", "model.group_norm", "strategy.twins")
-        yield Idle(for_resnets, f"it is for ResNets, and {backbone} is a transformer", BACKBONE)
+        yield Idle(for_resnets, f"it is for ResNets, and {backbone} is a transformer", deciders)
     if scenario.task == "classification":
         if scenario.model.group_norm == "head":
             yield Idle(("model.group_norm",), "a classifier has no head to normalise", STRATEGY)
         keys = ("model.head_width", "model.output_stride", "training.loss_stride", "training.views")
         yield Idle((*keys, "training.dice_weight"), "it is for segmentation", STRATEGY)
+        yield Idle(("model.decoder",), "it is for segmentation", STRATEGY)
         yield Idle(("model.layers",), "a trained classifier reads the last layer alone", STRATEGY)
         return
-    if re.search("resne|res2ne", backbone):
-        yield Idle(("model.layers",), "a ResNet's head reads the last stage alone", BACKBONE)
+    if decoder not in (None, "light"):
+        yield Idle(("model.layers",), f"the decoder {decoder} picks its own stages", deciders)
+    if decoder != "deeplabv3":
+        yield Idle(("model.output_stride",), "it is for the decoder deeplabv3", deciders)
     if all(training.at(step).encoder_rate_factor != 0 for step in (0, 1)):
         rates = ("training.encoder_rate_factor", "training.later.encoder_rate_factor")
         yield Idle(("training.views",), "it is for a frozen encoder", rates)

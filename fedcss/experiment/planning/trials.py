@@ -42,6 +42,6 @@ def _known_to_work(settings: Settings) -> bool:
     return (
         model.backbone == DEMO_BACKBONE
         and max(sides(settings.data.image_size)) <= LARGEST_DEMO
-        and not (model.pretrained or settings.privacy.dp)
+        and not (model.pretrained or model.decoder or model.adapter or settings.privacy.dp)
         and not strategy_of(settings).overrides("build", "before_round")
     )

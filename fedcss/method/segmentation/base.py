@@ -119,10 +119,6 @@ class SegmentationMethod(WeightsMethod["Segmenter"]):
             cause = "its thresholds come from all of a site's images without noise"
             yield ("strategy", "name"), f"{cause}, which voids privacy.dp; try sure, or mib"
 
-    def check(self, settings: Settings) -> None:
-        learning.encoder_family(settings.model)
-        super().check(settings)
-
     def first_step(self) -> object | None:
         own = self.departs_from(SegmentationMethod, FIRST_STEP_HOOKS)
         return None if own else ("segmenter", self.marginal, self.background_weight)

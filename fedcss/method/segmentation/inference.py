@@ -53,7 +53,7 @@ class Inference(Predictor):
     @cached_property
     def _encoder_key(self) -> str:
         weights = {n: a.contiguous() for n, a in self.network.encoder.state_dict().items()}
-        shape = self.settings.model.model_dump(include={"output_stride", "layers"})
+        shape = self.settings.model.model_dump(include={"decoder", "output_stride", "layers"})
         layers = {type(layer) for layer in self.network.modules()}
         code = code_digest(*sorted({layer.__module__ for layer in layers if is_shipped(layer)}))
         inputs = self.settings.model.timm_name, shape, arrays_digest(weights)

@@ -40,10 +40,19 @@ class WeightsMethod(Strategy, Generic[N]):
         """Make the network for these classes. With `load`, it holds the pretrained weights."""
 
     def with_weights(self, settings: Settings, model: Arrays, classes: Sequence[str]) -> N:
-        """Make the network, give it the model's weights, and put it on the device."""
+        """Make the network, give it the model's weights and its fixed ones, and move it over."""
+        from fedcss.models.fixed import completed
         from fedcss.models.network import uninitialised
 
-        return uninitialised(partial(self.build, settings, classes, load=False)).with_weights(model)
+        network = uninitialised(partial(self.build, settings, classes, load=False))
+        return network.with_weights(completed(model, network, self, settings))
+
+    def whole(self, settings: Settings, model: Arrays) -> Arrays:
+        from fedcss.models.fixed import completed
+        from fedcss.models.network import uninitialised
+
+        network = uninitialised(partial(self.build, settings, (), load=False))
+        return completed(model, network, self, settings)
 
     def sends(self, settings: Settings) -> tuple[Kind, ...]:
         return self.uploads if self.shares else ()
@@ -100,6 +109,9 @@ class WeightsMethod(Strategy, Generic[N]):
         summed = privacy.secure_aggregation or (privacy.dp and not privacy.record_dp)
         if settings.model.whitening:
             yield ("model", "whitening"), "only strategies that share statistics can use one"
+        if settings.model.adapter and settings.training.frozen_throughout():
+            cause = "0 would freeze model.adapter too; the rest of the encoder is frozen anyway"
+            yield ("training", "encoder_rate_factor"), cause
         if summed and not isinstance(aggregator, FedAvg):
             cause = "needs each site's weights, where the privacy settings release only their sum"
             yield ("aggregation", "name"), f"{aggregator.name} {cause}"
@@ -120,9 +132,13 @@ class WeightsMethod(Strategy, Generic[N]):
         network = uninitialised(partial(self.build, settings, (), load=False))
         frozen = settings.training.frozen_throughout()
         trained = network.outside_encoder() if frozen else [network]
-        if any(name.endswith("running_mean") for part in trained for name in part.state_dict()):
-            advice = f"set model.group_norm to {'head' if frozen else 'all'}, or use a transformer"
-            if settings.model.group_norm in ("all", "head" if frozen else "all"):
+        for part in trained:
+            part.train()
+        layers = (layer for part in trained for layer in part.modules() if layer.training)
+        if any(getattr(layer, "running_mean", None) is not None for layer in layers):
+            place = "head" if frozen or settings.model.adapter else "all"
+            advice = f"set model.group_norm to {place}, or use a transformer"
+            if settings.model.group_norm in ("all", place):
                 advice = "model.group_norm cannot replace all of it here, so use another network"
             raise InputError(
                 "privacy.dp: BatchNorm mixes images, and its statistics would leave without noise; "

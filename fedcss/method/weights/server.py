@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from fedcss.aggregators.base import aggregator_of
 from fedcss.core.payloads import MEMORY, Arrays, Payload, without
 from fedcss.core.seeds import derive_seed
-from fedcss.device import global_seed
 from fedcss.method.protocol import Server
-from fedcss.models.network import Network, random_row, row_name
+from fedcss.models.network import Network, first_network, random_row, row_name
 from fedcss.scenario.settings import Settings
 from fedcss.scenario.timeline import Step
 
@@ -29,8 +28,7 @@ class WeightsServer(Server):
             width = len(model[row_name(step.old[0])]) - 1
             model = self.begin(without(MEMORY, model), step)
         else:
-            with global_seed(derive_seed(seed, "network")):
-                network = self.build()
+            network = first_network(self.build, seed)
             model, width = network.weights(), network.width
         rows = {row_name(c): random_row(width, derive_seed(seed, "row", c)) for c in step.new}
         return rows | model
