@@ -15,6 +15,10 @@ pytestmark = pytest.mark.long
 SHORT = {"training": {"rounds": 1, "updates": 1, "batch_size": 4}, "data.images": 48}
 VIT = {"model": {"backbone": "test_vit", "pretrained": False, "head_width": 8, "layers": 2}}
 PRIVATE = {"privacy.dp": {"epsilon": 8}}
+EVERY_TERM = {
+    "training.augmentations": ["colour", "rotation", "quarter_turns", "scale"],
+    "training.focal_gamma": 2,
+}
 VARIANTS = [
     (
         "segmentation-sure",
@@ -27,7 +31,15 @@ VARIANTS = [
         },
     ),
     ("segmentation-plop", VIT | {"training.encoder_rate_factor": 0, "aggregation.name": "fedprox"}),
-    ("segmentation-mib", {"strategy.replay.generator": "gpnn", "aggregation.name": "fedbn"}),
+    (
+        "segmentation-mib",
+        EVERY_TERM
+        | {
+            "strategy.replay.generator": "gpnn",
+            "aggregation.name": "fedbn",
+            "training.dice_weight": 1,
+        },
+    ),
     (
         "segmentation-finetune",
         {
@@ -44,7 +56,7 @@ VARIANTS = [
     ("segmentation-ridge", PRIVATE),
     ("classification-gmm", {"strategy.em_rounds": 2}),
     ("classification-gmm", PRIVATE | {"model.whitening.components": 4, "data.split.public": 0.3}),
-    ("classification-icarl", {"strategy.classifier": "nearest_mean"}),
+    ("classification-icarl", EVERY_TERM | {"strategy.classifier": "nearest_mean"}),
 ]
 AUDITED = (0, 6, 8, 10)
 

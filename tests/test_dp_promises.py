@@ -12,8 +12,7 @@ from fedcss.core.payloads import Payload
 from fedcss.engine import loop, site
 from fedcss.engine.gate import Gate, GateError
 from fedcss.engine.messages import Request
-from fedcss.method.segmentation import examples
-from fedcss.method.weights.augmentation import whole_views
+from fedcss.method.weights import augmentation
 from fedcss.privacy import dp_sgd, noise
 from fedcss.privacy.accounting import epsilon_spent
 
@@ -79,7 +78,7 @@ def test_all_of_a_runs_sums_are_as_private_as_its_ledger_says(tmp_path, monkeypa
 def test_one_unit_with_its_replay_moves_a_gradient_by_at_most_the_clip(tmp_path, monkeypatch, unit):
     """The model is held still and the views are whole, so that only the unit differs."""
     sums, counts, release = [], [], Gate.release
-    monkeypatch.setattr(examples, "random_views", lambda count, *_: whole_views(count))
+    monkeypatch.setattr(augmentation, "random_views", lambda n, *_: augmentation.whole_views(n))
     monkeypatch.setattr(dp_sgd, "noisy", lambda a, *_: sums.append(a.flatten().clone()) or 0 * a)
 
     def spy(*arguments):
@@ -93,7 +92,7 @@ def test_one_unit_with_its_replay_moves_a_gradient_by_at_most_the_clip(tmp_path,
         "data.images": 16,
         "privacy.dp": dp,
         "strategy.replay": {"generator": "exemplars", "per_class": 3, "sources_per_class": 1},
-        "training": FRAMES["training"] | {"weight_decay": 0},
+        "training": FRAMES["training"] | {"weight_decay": 0, "dice_weight": 1, "focal_gamma": 2},
     }
     tiny.run(tmp_path / "all", FRAMES, keys)
     remove_a_unit(monkeypatch, unit)

@@ -83,6 +83,7 @@ def _key(federation: Federation) -> str:
 def _modules(federation: Federation) -> list[str]:
     """Name the code that decides step 0. Strategies that inherit its loss share their key."""
     modules = ["fedcss.engine", "fedcss.method", "fedcss.models", "fedcss.losses"]
+    modules.append("fedcss.augmentations")
     if loss := getattr(federation.strategy, "first_objective", None):
         modules.append(loss.__module__)
     return modules

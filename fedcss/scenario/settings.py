@@ -46,6 +46,12 @@ Decoder = Literal["deeplabv3", "unet", "fpn", "segformer", "light"]
 Rounds = Annotated[int, Field(ge=1, le=100_000)]
 
 
+class Named(Options):
+    """The keys of a method that is picked by name."""
+
+    name: str
+
+
 class Split(Options):
     """How groups of images are divided into training, validation and test."""
 
@@ -225,6 +231,12 @@ class Schedule(Options):
         return self
 
 
+def _none_one_or_many(value: Any) -> Any:
+    if value is None:
+        return ()
+    return value if isinstance(value, list | tuple) else [value]
+
+
 class Training(Schedule):
     """Local training. `updates` and `epochs` count within one round at one site."""
 
@@ -246,6 +258,11 @@ class Training(Schedule):
     smallest_crop: Annotated[float, Field(ge=0.001, le=1)] = 0.5
     """The smallest random crop, as a share of the image's area."""
     flips: Literal["horizontal", "both"] = "horizontal"
+    augmentations: Annotated[
+        tuple[Annotated[SerializeAsAny[Named], chosen("augmentation", "name")], ...],
+        BeforeValidator(_none_one_or_many),
+    ] = ()
+    """Further random changes to the training images and replay, such as `[colour, rotation]`."""
     loss_stride: Annotated[int, Field(ge=1, le=16)] = 1
     """Losses are computed at every n-th pixel, which is much quicker on a CPU."""
     views: Annotated[int, Field(ge=1, le=1000)] = 4
@@ -262,12 +279,6 @@ class Training(Schedule):
         if changes.keys() & {"updates", "epochs"}:
             changes = {"updates": None, "epochs": None, **changes}
         return self.model_copy(update={**changes, "later": Schedule()})
-
-
-class Named(Options):
-    """The keys of a method that is picked by name."""
-
-    name: str
 
 
 class Participation(Options):

@@ -12,6 +12,7 @@ from fedcss.engine.forecast import budget_conflicts
 from fedcss.engine.plan import Plan, strategy_of
 from fedcss.experiment.planning.capacity import memory_problems, resource_problems
 from fedcss.experiment.planning.hooks import hook_problems, hook_remarks
+from fedcss.experiment.planning.training_keys import augmentation_problems, loss_remarks
 from fedcss.experiment.planning.trials import try_networks
 from fedcss.method.classification.base import FeatureClassifier
 from fedcss.scenario.options import Problem, unknown
@@ -27,6 +28,7 @@ def conflicts(plan: Plan, where: Where) -> Iterator[Problem]:
     yield from _at_each_site(plan, lambda one: strategy.conflicts(one.scenario, one.steps))
     yield from _groups(plan)
     yield from _at_each_site(plan, budget_conflicts)
+    yield from _at_each_site(plan, augmentation_problems)
     for name, own in scenario.own_training.items():
         for key, cause in own.problems(scenario.training):
             yield ("sites", name, "training", *key), cause
@@ -63,6 +65,7 @@ def cautions(plan: Plan) -> Iterator[str]:
     if plan.scenario.external_sites and strategy.personal(plan.scenario):
         lenders = ", ".join(f"{plan.lender(step)} at step {step.index}" for step in plan.steps)
         yield f"there is no global model, so external sites are scored with that of {lenders}"
+    yield from loss_remarks(plan.scenario)
 
 
 def _at_each_site(plan: Plan, check: Callable[[Plan], Iterable[Problem]]) -> Iterator[Problem]:

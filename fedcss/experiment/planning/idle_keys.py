@@ -125,6 +125,10 @@ def _of_the_network(scenario: Scenario) -> Iterator[Idle]:
     if all(training.at(step).encoder_rate_factor != 0 for step in (0, 1)):
         rates = ("training.encoder_rate_factor", "training.later.encoder_rate_factor")
         yield Idle(("training.views",), "it is for a frozen encoder", rates)
+    if training.frozen_throughout() and training.views == 1:
+        reason = "a frozen encoder with training.views: 1 sees each image only as it is"
+        deciders = ("training.views", "training.encoder_rate_factor")
+        yield Idle(("training.augmentations",), reason, deciders)
 
 
 def _is_transformer(backbone: str) -> bool:

@@ -19,6 +19,11 @@ from fedcss.aggregators.fedbn import FedBN
 from fedcss.aggregators.fedprox import FedProx
 from fedcss.aggregators.median import Median
 from fedcss.aggregators.trimmed_mean import TrimmedMean
+from fedcss.augmentations.base import Augmentation
+from fedcss.augmentations.colour import Colour
+from fedcss.augmentations.rotation import QuarterTurns, Rotation
+from fedcss.augmentations.scale import Scale
+from fedcss.augmentations.torchvision_transform import TorchvisionTransform
 from fedcss.core.errors import InputError
 from fedcss.data.edd2020 import EDD2020
 from fedcss.data.endovis import EndoVis
@@ -68,6 +73,12 @@ GENERATORS: dict[str, type[Options]] = {
     "sindiffusion": SinDiffusion,
     "exemplars": Exemplars,
 }
+AUGMENTATIONS: dict[str, type[Options]] = {
+    "colour": Colour,
+    "rotation": Rotation,
+    "quarter_turns": QuarterTurns,
+    "scale": Scale,
+}
 STRATEGIES = {
     name: complete_classes(importlib.import_module(f"fedcss.strategies.{name}"), Strategy)
     for _, name, _ in pkgutil.iter_modules(fedcss.strategies.__path__)
@@ -80,6 +91,13 @@ FAMILIES = {
         Family("data format", "readers", Source, DATA_FORMATS, key="format"),
         Family("generator", "generators", Replay, GENERATORS, key="generator"),
         Family("aggregator", "aggregators", Aggregator, AGGREGATORS),
+        Family(
+            "augmentation",
+            "augmentations",
+            Augmentation,
+            AUGMENTATIONS,
+            wrapper=TorchvisionTransform,
+        ),
     )
 }
 

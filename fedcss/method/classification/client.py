@@ -15,7 +15,7 @@ from fedcss.device import on_device, seeded
 from fedcss.method.classification.batch import Batch
 from fedcss.method.classification.inference import embedder
 from fedcss.method.protocol import ClientContext
-from fedcss.method.weights.augmentation import random_views, view_images
+from fedcss.method.weights.augmentation import augment
 from fedcss.method.weights.client import Loss, Recipe, WeightsClient
 from fedcss.method.weights.examples import Examples
 from fedcss.models.classifier import Classifier
@@ -117,8 +117,7 @@ class ClassificationClient(WeightsClient):
         classes = on_device(foreign), on_device(own_new)
 
         def loss_of(indices: Tensor) -> Tensor:
-            views = random_views(len(indices), self.training, random)
-            seen = view_images(images.take("inputs", indices), views)
+            seen, _ = augment(images.take("inputs", indices), None, self.training, random)
             flags = on_device(labels[indices]), on_device(indices >= len(context.view))
             return objective(
                 Batch(

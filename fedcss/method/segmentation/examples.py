@@ -8,11 +8,12 @@ from torch import Tensor
 
 from fedcss.core.memory import at_once
 from fedcss.core.payloads import Arrays
+from fedcss.core.seeds import derive_seed
 from fedcss.data.view import View
-from fedcss.device import seeded
+from fedcss.device import global_seed, seeded
 from fedcss.method.protocol import ClientContext
 from fedcss.method.segmentation.inference import Inference
-from fedcss.method.weights.augmentation import random_views, view_images, view_labels, whole_views
+from fedcss.method.weights.augmentation import augment, view_labels, whole_views
 from fedcss.method.weights.examples import Examples
 from fedcss.models.inputs import images_of, label_maps_of
 from fedcss.replay.buffer import ReplayBuffer
@@ -33,10 +34,9 @@ class Frames(Examples):
         self.training = training
 
     def draw(self, indices: Tensor, random: torch.Generator) -> tuple[Tensor, Tensor]:
-        """The network's inputs, and their labels."""
-        views = random_views(len(indices), self.training, random)
-        labels = view_labels(self.take("labels", indices), views, self.training.loss_stride)
-        return view_images(self.take("inputs", indices), views), labels
+        """Return the network's inputs for some examples, and their labels."""
+        images, masks = (self.take(name, indices) for name in ("inputs", "labels"))
+        return augment(images, masks, self.training, random)
 
 
 class EncodedFrames(Frames):
@@ -72,10 +72,12 @@ def example_chunks(context: ClientContext) -> Iterator[Callable[[], Arrays]]:
 
 
 def encode_views(chunk: Arrays, inference: Inference, training: Training, seed: int) -> Arrays:
-    """Replace the images by the features of the whole image and of random views of it."""
-    images, random, stride = chunk["inputs"], seeded(seed), training.loss_stride
-    views = [random_views(len(images), training, random) for _ in range(training.views - 1)]
-    pictures = [images, *(view_images(images, one) for one in views)]
-    features = [inference.encode(one).permute(0, 2, 3, 1).cpu() for one in pictures]
-    labels = [view_labels(chunk["labels"], v, stride) for v in (whole_views(len(images)), *views)]
+    """Replace the images by the features of the whole image and of augmented copies of it."""
+    images, masks, random = chunk["inputs"], chunk["labels"], seeded(seed)
+    views = [(images, view_labels(masks, whole_views(len(masks)), training.loss_stride))]
+    with global_seed(derive_seed(seed)):  # For an augmentation that takes no generator.
+        for _ in range(training.views - 1):
+            views.append(augment(images, masks.clone(), training, random))
+    features = [inference.encode(pictures).permute(0, 2, 3, 1).cpu() for pictures, _ in views]
+    labels = [one for _, one in views]
     return chunk | {"inputs": torch.stack(features, 1), "labels": torch.stack(labels, 1).byte()}

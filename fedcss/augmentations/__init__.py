@@ -1,0 +1,1 @@
+"""The augmentations that `training.augmentations` may list, one in each file."""
