@@ -1,62 +1,55 @@
-"""Write docs/reference.md and docs/scenario.schema.json. A test keeps them current."""
+"""Write docs/reference.md and docs/scenario.schema.json. A test keeps them current.
+
+Both follow the classes of the scenario, so a new key, group or family needs only its docstring.
+"""
 
 import ast
 import inspect
 import json
-from collections.abc import Iterator, Mapping
+import re
+from collections import defaultdict
+from collections.abc import Iterator
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, get_args
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from fedcss.experiment.planning import lookup
-from fedcss.method.classification.networks import ClassificationMethod
-from fedcss.method.protocol import Strategy
-from fedcss.method.segmentation.base import SegmentationMethod
-from fedcss.replay.generator import Replay
-from fedcss.scenario import schema, settings
-from fedcss.scenario.settings import Data, Named
+from fedcss.core.labels import Task
+from fedcss.experiment.planning.family import Family, tasks_of
+from fedcss.experiment.planning.lookup import FAMILIES
+from fedcss.scenario.options import Choice, Options
+from fedcss.scenario.schema import Population, Scenario
 
 DOCS = Path(__file__).parent.parent / "docs"
-Json = dict[str, Any]
-
-GROUPS: dict[str, type[BaseModel]] = {
-    "The top level": schema.Scenario,
-    "`sites.<name>`": schema.Site,
-    "`sites.<name>.arrivals`": schema.Arrival,
-    "`sites`, in its short form": schema.Population,
-    "`data`": Data,
-    "`data.split`": settings.Split,
-    "`model`": settings.Model,
-    "`model.whitening`": settings.Whitening,
-    "`training`": settings.Training,
-    "`participation`": settings.Participation,
-    "`privacy`": settings.Privacy,
-    "`privacy.dp`": settings.DifferentialPrivacy,
-    "`evaluation`": settings.Evaluation,
-    "`resources`": settings.Resources,
-    "`strategy`, of any segmentation network": SegmentationMethod,
-    "`strategy`, of any classification network": ClassificationMethod,
-    "`strategy.replay`": Replay,
-}
-BASES: list[type[BaseModel]] = [*GROUPS.values(), Named]
-PICKERS = {"data": "format", "strategy": "name", "replay": "generator", "aggregation": "name"}
-"""The groups of keys in which one key picks a method."""
 HEADER = """\
 # Reference
 
-Every key of a scenario, written by `scripts/reference.py`. [Scenarios](scenarios.md) explains how
-they fit together. For completion in an editor, point its YAML support at
-[scenario.schema.json](scenario.schema.json).
+Every key of a scenario. [Scenarios](scenarios.md) explains how they fit together, and how `extends`
+and `sweep` make one scenario from another. For completion in an editor, point its YAML support at
+[scenario.schema.json](scenario.schema.json). `scripts/reference.py` writes both from the code.
+
+Classes arrive in **steps**, and each step has one or more federated **rounds**. A **group** is a
+set of images that stay together, such as one patient's. One value may stand for a list of one.
 """
+LIMITS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
+TYPES = {
+    "integer": "whole number",
+    "boolean": "true or false",
+    "string": "text",
+    "object": "mapping",
+}
+
+Json = dict[str, Any]
+Group = type[Options]
 
 
 @cache
-def _meanings(owner: type) -> dict[str, str]:
-    """The docstrings of a class's own fields."""
+def _docstrings(owner: type) -> dict[str, str]:
+    """Read the docstrings of a class's own fields from its source."""
     (definition,) = ast.parse(inspect.getsource(owner)).body
     assert isinstance(definition, ast.ClassDef)
     return {
@@ -66,124 +59,211 @@ def _meanings(owner: type) -> dict[str, str]:
     }
 
 
-def meaning(group: type, key: str) -> str:
-    owners = (
-        one
-        for one in group.__mro__
-        if one.__module__.startswith("fedcss.") and "[" not in one.__name__
-    )
-    return next((_meanings(one)[key] for one in owners if key in _meanings(one)), "")
+def meaning(group: Group, key: str) -> str:
+    """Return the docstring of a key, from the nearest class that has one for it."""
+    owners = (one for one in group.__mro__ if one.__module__.startswith("fedcss."))
+    texts = (_docstrings(one).get(key) for one in owners if "[" not in one.__name__)
+    return next(filter(None, texts), "")
 
 
-def _members(group: str) -> list[tuple[str, type[BaseModel]]]:
-    if group == "strategy":
-        return list(lookup.strategies())
-    family = {"data": "data format", "replay": "generator", "aggregation": "aggregator"}[group]
-    return list(lookup.choices(family, None).items())
+def _annotation(group: Group, key: str) -> Any:
+    return group.model_fields[key].rebuild_annotation()
 
 
-def _value_schema(group: type[BaseModel], key: str) -> Json:
-    field = group.model_fields[key]
-    if key in PICKERS:
-        picks = [_object(one, {PICKERS[key]: {"const": name}}) for name, one in _members(key)]
-        plug_in = {"required": ["name"], "properties": {"name": {"pattern": r"\.py$"}}}
-        return {"anyOf": [*picks, *[plug_in] * (key == "strategy"), {"type": "null"}]}
-    if key == "sites":
-        listed = {"type": "object", "additionalProperties": _object(schema.Site)}
-        return {"anyOf": [_object(schema.Population), listed]}
-    options = (field.annotation, *get_args(field.annotation))
-    if inner := next((o for o in options if inspect.isclass(o) and issubclass(o, BaseModel)), None):
-        return {"type": "array", "items": _object(inner)} if key == "arrivals" else _object(inner)
-    if key in ("classes", "select", "groups", "ignore", "severities"):
-        return {}  # A name may look like a number, and one name may stand for a list.
-    plain = TypeAdapter(field.rebuild_annotation()).json_schema()
-    return {"anyOf": [plain, plain["items"], {"const": "all"}]} if key == "corruptions" else plain
+def _held(annotation: Any) -> Iterator[Family | Group]:
+    """List the families and the groups of keys that a field may hold."""
+    if choice := _choice(annotation):
+        yield FAMILIES[choice.family]
+    elif inspect.isclass(annotation) and issubclass(annotation, Options):
+        yield annotation
+    else:
+        for argument in get_args(annotation):
+            yield from _held(argument)
 
 
-def _object(group: type[BaseModel], fixed: Mapping[str, Json] | None = None) -> Json:
+def _choice(annotation: Any) -> Choice | None:
+    marks = getattr(annotation, "__metadata__", ())
+    return next((mark for mark in marks if isinstance(mark, Choice)), None)
+
+
+def _value_schema(annotation: Any) -> Json:
+    """Describe what a file may hold for a field, which is more than the field's type says."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if choice := _choice(annotation):
+        return {"$ref": f"#/$defs/{FAMILIES[choice.family].plural}"}
+    if not any(_held(annotation)):
+        return _lenient(TypeAdapter(annotation).json_schema())
+    if origin is Annotated:
+        return _value_schema(arguments[0])
+    if origin in (Union, UnionType):
+        return {"anyOf": list(map(_value_schema, arguments))}
+    if origin is dict:
+        return {"type": "object", "additionalProperties": _value_schema(arguments[1])}
+    if origin is tuple:
+        return _one_or_many({"type": "array", "items": _value_schema(arguments[0])})
+    return _group_schema(annotation)
+
+
+def _lenient(schema: Any) -> Any:
+    """A name may look like a number or a switch, and one value may stand for a list."""
+    if not isinstance(schema, dict):
+        return list(map(_lenient, schema)) if isinstance(schema, list) else schema
+    schema = {word: _lenient(part) for word, part in schema.items()}
+    if schema.get("type") == "string" and "enum" not in schema:
+        return schema | {"type": ["string", "number", "boolean"]}
+    return _one_or_many(schema) if "items" in schema else schema
+
+
+def _one_or_many(array: Json) -> Json:
+    return {"anyOf": [array, array["items"]]}
+
+
+def _group_schema(group: Group) -> Json:
     """Nothing is required, since a scenario may extend another."""
-    properties = {}
-    for key in group.model_fields:
-        value = {"$ref": f"#/$defs/{key}"} if key in PICKERS else _value_schema(group, key)
-        properties[key] = value | ({"description": text} if (text := meaning(group, key)) else {})
-    return {
-        "type": ["object", "null"],
-        "properties": properties | dict(fixed or {}),
-        "additionalProperties": False,
+    properties = {
+        key: _value_schema(_annotation(group, key)) | {"description": meaning(group, key)}
+        for key in group.model_fields
     }
+    if "corruptions" in properties:
+        properties["corruptions"]["anyOf"].append({"const": "all"})
+    return {"type": ["object", "null"], "properties": properties, "additionalProperties": False}
+
+
+def _family_schema(family: Family) -> Json:
+    plug_in = {"type": "string", "pattern": r"\."}
+    options: list[Json] = [
+        {"enum": [*family.shipped, None]},
+        plug_in,
+        {"type": "object", "required": [family.key], "properties": {family.key: plug_in}},
+    ]
+    for name, member in family.members():
+        options.append(schema := _group_schema(member))
+        schema["properties"][family.key] = {"const": name, "description": _summary(member)}
+    return {"anyOf": options}
 
 
 def json_schema() -> Json:
-    top = _object(schema.Scenario)
+    """Return the JSON Schema of a scenario file."""
+    top = _group_schema(Scenario)
     top["properties"] |= {"extends": {"type": "string"}, "sweep": {"type": "object"}}
-    owners = dict.fromkeys(PICKERS, schema.Scenario) | {"replay": SegmentationMethod}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "A scenario of fedcss",
         **top,
         "patternProperties": {r"\.": {}},
-        "$defs": {key: _value_schema(owner, key) for key, owner in owners.items()},
+        "$defs": {family.plural: _family_schema(family) for family in FAMILIES.values()},
     }
 
 
-def _rows(group: type[BaseModel], keys: list[str]) -> Iterator[str]:
-    for key in keys:
-        field, allowed = (
-            group.model_fields[key],
-            "" if key in (*PICKERS, "sites") else _allowed(_value_schema(group, key)),
-        )
-        value = (
-            None
-            if field.is_required()
-            else to_jsonable_python(field.get_default(call_default_factory=True))
-        )
-        default = (
-            "required"
-            if field.is_required() and key != "name"
-            else ""
-            if value is None or isinstance(value, dict | list)
-            else json.dumps(value).strip('"')
-        )
-        yield f"`{key}` | {default} | {' '.join(filter(None, (allowed, meaning(group, key))))} |"
+def _summary(member: Group) -> str:
+    return " ".join(inspect.cleandoc(member.__doc__ or "").partition("\n\n")[0].split())
 
 
-def _allowed(value: Json) -> str:
-    options = [one.get("items", one) for one in value.get("anyOf", [value])]
-    listed = next((one["enum"] for one in options if "enum" in one), ())
-    return f"{', '.join(f'`{one}`' for one in listed)}." if listed else ""
+def _in_words(schema: Json) -> str:
+    """Say which values a plain field takes."""
+    if options := schema.get("anyOf"):
+        return ", or ".join(_in_words(one) for one in options if one.get("type") != "null")
+    if listed := schema.get("enum", [schema["const"]] if "const" in schema else []):
+        return ", ".join(f"`{value}`" for value in listed)
+    if "items" in schema:
+        return f"list of: {_in_words(schema['items'])}"
+    if "prefixItems" in schema:
+        return f"list of {len(schema['prefixItems'])} values"
+    kind = "path" if schema.get("format") == "path" else schema.get("type", "any")
+    limits = [f"{sign} {schema[word]:.10g}" for word, sign in LIMITS.items() if word in schema]
+    if {"minimum", "maximum"} <= schema.keys():
+        limits = [f"from {schema['minimum']:.10g} to {schema['maximum']:.10g}"]
+    return f"{TYPES.get(kind, kind)} {' and '.join(limits)}".strip()
+
+
+def _default(group: Group, key: str) -> str:
+    field = group.model_fields[key]
+    if field.is_required():
+        return "" if (group, key) == (Scenario, "name") else "required"
+    value = field.get_default(call_default_factory=True)
+    if isinstance(value, Options) or value in (None, "", (), {}):
+        return ""
+    return "`{}`".format(json.dumps(to_jsonable_python(value)).replace('"', ""))
+
+
+def _table(*rows: tuple[str, ...]) -> str:
+    rule = ("---",) * len(rows[0])
+    return "".join(f"| {' | '.join(row)} |\n" for row in (rows[0], rule, *rows[1:]))
+
+
+class Page:
+    """The reference. A group or a family has its section where the scenario first holds it."""
+
+    def __init__(self) -> None:
+        self.titles: dict[str | Group, str] = {}
+        self.sections: dict[str, str] = {}
+        self._link("", Scenario)
+
+    def _link(self, place: str, held: Family | Group) -> str:
+        """Write the section of a group or a family unless there is one, and return a link to it."""
+        if isinstance(held, Family):
+            identity: str | Group = held.name
+        else:  # A subclass without keys of its own, such as a site's training, needs no section.
+            identity = next(one for one in held.__mro__ if inspect.get_annotations(one))
+        if identity not in self.titles:
+            title = f"`{place}`" if place else "The top level"
+            self.titles[identity] = title = title + (", in short" if held is Population else "")
+            self.sections[title] = ""  # This keeps its place before the sections within it.
+            self.sections[title] = (
+                self._family(place, held) if isinstance(held, Family) else self._group(place, held)
+            )
+        title = self.titles[identity]
+        return f"[{title}](#{re.sub(r'[^a-z_ ]', '', title.lower()).replace(' ', '-')})"
+
+    def _cells(self, place: str, group: Group, key: str) -> tuple[str, str, str]:
+        annotation, links = _annotation(group, key), []
+        for held in _held(annotation):
+            by_name = (group, key) == (Scenario, "sites") and held is not Population
+            links.append(
+                self._link(f"{place}.{key}".lstrip(".") + (".NAME" if by_name else ""), held)
+            )
+        values = ", or ".join(links) or _in_words(TypeAdapter(annotation).json_schema())
+        return values, _default(group, key), meaning(group, key)
+
+    def _group(self, place: str, group: Group) -> str:
+        rows = [(f"`{key}`", *self._cells(place, group, key)) for key in group.model_fields]
+        return _table(("Key", "Values", "Default", "Meaning"), *rows)
+
+    def _family(self, place: str, family: Family) -> str:
+        text = (
+            f"`{family.key}` picks the {family.name}. A name alone takes every default. "
+            f"[Your own](plugins/{family.plural}.md) is named by its file or its dotted path.\n"
+        )
+        members = family.members()
+        if len(members) == len(family.shipped):
+            return text + self._members(place, family, members)
+        for task in get_args(Task):
+            of_task = [(name, one) for name, one in members if task in tasks_of(one)]
+            text += f"\n### In {task}\n{self._members(place, family, of_task)}"
+        return text
+
+    def _members(self, place: str, family: Family, members: list[tuple[str, Group]]) -> str:
+        """List the members, and then each key once, with the members that have it."""
+        if not members:
+            return ""
+        owners = defaultdict(list)
+        for name, member in members:
+            for key in (key for key in member.model_fields if key != family.key):
+                owners[f"`{key}`", *self._cells(place, member, key)].append(f"`{name}`")
+        keys = [
+            (key, "all" if len(names) == len(members) else ", ".join(names), *cells)
+            for (key, *cells), names in sorted(owners.items(), key=lambda row: -len(row[1]))
+        ]
+        names = [(f"`{name}`", _summary(member)) for name, member in members]
+        text = "\n" + _table((f"`{family.key}`", "What it is"), *names)
+        return text + (
+            "\n" + _table(("Key", "Of", "Values", "Default", "Meaning"), *keys) if keys else ""
+        )
 
 
 def page() -> str:
-    lines = [HEADER]
-    for title, group in GROUPS.items():
-        keys = [key for key in group.model_fields if key != "name" or group is schema.Scenario]
-        lines += [
-            f"## {title}\n",
-            "| Key | Default | Meaning |\n|---|---|---|",
-            *(f"| {row}" for row in _rows(group, keys)),
-            "",
-        ]
-    for key, picker in PICKERS.items():
-        lines += [
-            f"## The own keys of each `{key}.{picker}`\n",
-            f"| `{picker}` | Key | Default | Meaning |\n|---|---|---|---|",
-        ]
-        for name, member in _members(key):
-            bases = [base.model_fields for base in BASES if issubclass(member, base)]
-            own = [
-                k
-                for k, field in member.model_fields.items()
-                if not any(k in base and base[k].default == field.default for base in bases)
-            ]
-            twice = sum(name == other for other, _ in _members(key)) > 1
-            label = f"`{name}`" + (
-                f", {member.task}" if twice and issubclass(member, Strategy) else ""
-            )
-            lines += [
-                f"| {label if not at else ''} | {row}" for at, row in enumerate(_rows(member, own))
-            ]
-        lines.append("")
-    return "\n".join(lines)
+    """Return the text of docs/reference.md."""
+    return HEADER + "".join(f"\n## {title}\n\n{text}" for title, text in Page().sections.items())
 
 
 if __name__ == "__main__":

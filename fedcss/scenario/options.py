@@ -124,7 +124,14 @@ class Context:
         return path.absolute().parent.resolve() / path.absolute().name
 
 
-def chosen(family: str, key: str, default: str | None = None, **by_task: str) -> BeforeValidator:
+@dataclass(frozen=True)
+class Choice(BeforeValidator):
+    """The validator that `chosen` makes. It marks a field as one that picks from a family."""
+
+    family: str = ""
+
+
+def chosen(family: str, key: str, default: str | None = None, **by_task: str) -> Choice:
     """Validate a group of keys against the class that its `key` names, such as `strategy.name`.
 
     A name alone stands for a group with no other key. A task may have a default of its own.
@@ -148,7 +155,7 @@ def chosen(family: str, key: str, default: str | None = None, **by_task: str) ->
             raise invalid([((key,), str(error))]) from None
         return member.model_validate({**value, key: name}, context=context)
 
-    return BeforeValidator(choose)
+    return Choice(choose, family=family)
 
 
 def resolve_path(value: Any, info: ValidationInfo) -> Path:
