@@ -11,7 +11,7 @@ from fedcss.engine.plan import Plan
 from fedcss.experiment.finished.reporting import rebuild_reports, report_batch, reporting_each
 from fedcss.experiment.finished.stored import StoredRun
 from fedcss.experiment.planning import lookup
-from fedcss.experiment.planning.plans import Reference, plan_runs
+from fedcss.experiment.planning.plans import Reference, plan_one, plan_runs
 from fedcss.experiment.running.batch import Backend, run_batch
 from fedcss.experiment.running.bundle import write_bundle
 from fedcss.report.batch import check_results_file
@@ -21,7 +21,7 @@ from fedcss.report.terminal import notes
 from fedcss.scenario.schema import Scenario
 
 Scenarios = Reference | Iterable[Reference]
-"""Files, folders of files, shipped names or loaded scenarios: one, or several."""
+"""Files, folders of files, shipped names, dicts of keys or loaded scenarios: one, or several."""
 
 
 class BatchError(RunError):
@@ -42,9 +42,9 @@ class Offer:
     description: str
 
 
-def load_scenario(scenario: str | Path, overrides: Mapping[str, Any] | None = None) -> Scenario:
-    """Read and check a file or shipped name that describes one run."""
-    return _only(scenario, check(scenario, overrides)).scenario
+def load_scenario(scenario: Reference, overrides: Mapping[str, Any] | None = None) -> Scenario:
+    """Read and check a file, shipped name or dict that describes one run."""
+    return plan_one(scenario, overrides or {}).scenario
 
 
 def check(scenarios: Scenarios, overrides: Mapping[str, Any] | None = None) -> list[Plan]:
@@ -177,7 +177,7 @@ def export(
 
 
 def pretrain(
-    source: str | Path,
+    source: Reference,
     out: str | Path,
     *,
     whitening: int | None = None,
@@ -188,15 +188,14 @@ def pretrain(
     from fedcss.experiment.running import pretraining
 
     with progress_display(1, quiet=not progress) as show:
-        return pretraining.pretrain(str(source), _path(out), whitening, overrides or {}, show)
+        return pretraining.pretrain(source, _path(out), whitening, overrides or {}, show)
 
 
 def deploy(
-    scenario: str | Path, out: str | Path, overrides: Mapping[str, Any] | None = None
+    scenario: Reference, out: str | Path, overrides: Mapping[str, Any] | None = None
 ) -> None:
     """Write a Flower app that runs a scenario on a real SuperLink. No data is needed here."""
-    plans = plan_runs([scenario], overrides or {}, where="deployed")
-    write_bundle(_only(scenario, plans), Path(out))
+    write_bundle(plan_one(scenario, overrides or {}, where="deployed"), Path(out))
 
 
 def offers() -> list[Offer]:
@@ -208,11 +207,5 @@ def _path(place: str | Path | Result) -> Path:
     return place.path if isinstance(place, Result) else Path(place).expanduser()
 
 
-def _only(scenario: str | Path, plans: list[Plan]) -> Plan:
-    if len(plans) > 1:
-        raise InputError(f"{scenario}: describes {len(plans)} runs, where one is needed")
-    return plans[0]
-
-
 def _several(scenarios: Scenarios) -> Iterable[Reference]:
-    return [scenarios] if isinstance(scenarios, str | Path | Scenario) else scenarios
+    return [scenarios] if isinstance(scenarios, str | Path | Scenario | Mapping) else scenarios

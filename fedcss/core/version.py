@@ -30,6 +30,13 @@ def is_plug_in(member: type) -> bool:
     return member in PLUG_INS
 
 
+@cache
+def own_hooks(member: type) -> set[str]:
+    """List the names that a user's code defines in a class and its bases."""
+    own = (one for one in member.__mro__ if not one.__module__.startswith("fedcss."))
+    return {name for one in own for name in vars(one)}
+
+
 def class_digest(member: type) -> str:
     """Hash the code of a class that a scenario has picked, be it shipped or a plug-in."""
     modules = {one.__module__ for one in member.__mro__ if one.__module__.startswith("fedcss.")}

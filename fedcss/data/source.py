@@ -1,8 +1,10 @@
 """What a data format provides: a catalogue of items, and their pixels on request."""
 
+import hashlib
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -13,31 +15,34 @@ from PIL import Image
 from fedcss.core.errors import InputError
 from fedcss.core.labels import Task
 from fedcss.core.seeds import digest, file_digest
+from fedcss.core.version import class_digest, is_plug_in, own_hooks
 from fedcss.data.images import open_image
 from fedcss.data.masks import AS_FOUND, Mask, MaskOptions, binary_mask
 from fedcss.scenario.settings import Data, Settings
 
 Part = Literal["train", "validation", "test"]
 PARTS: tuple[Part, ...] = ("train", "validation", "test")
+DECODING_HOOKS = {"image", "open", "field_of_view", "mask_options", "read_masks"}
 
 
 @dataclass(frozen=True)
 class Item:
-    """One image."""
+    """One image of a data set, as its reader lists it."""
 
     id: str
+    """A name that no other image has. fedcss may put the name of a site in front of it."""
     group: str
     """The patient, lesion or video. A group is never divided between training and testing."""
     classes: tuple[str, ...]
-    """Its class, or for segmentation every class that it shows, in painting order."""
+    """Its one class in classification. In segmentation, fedcss fills this in from the masks."""
     files: tuple[str, ...] = ()
     """The image file, then its mask files."""
     columns: Mapping[str, str] = field(default_factory=dict)
-    """What a `select` can look at."""
+    """Text by name: what a site's `select` can look at, and what else the reader needs later."""
     masked: tuple[str, ...] = ()
     """The class of each mask file, unless one file holds them all."""
     part: Part | None = None
-    """Set where the data come with a split."""
+    """Its part, if the data come with a split. Otherwise fedcss splits them by group."""
     origin: str = ""
     """The site whose own data it belongs to, if not the scenario's."""
     listed_classes: tuple[str, ...] = ()
@@ -45,38 +50,49 @@ class Item:
 
 
 class Source(Data):
-    """A data format together with its scenario keys."""
+    """A reader: the format of a data set. Its fields are its keys under `data`.
 
-    tasks: ClassVar[tuple[Task, ...]]
+    Write `catalogue`, which lists the images. If they are ordinary image files with one
+    black-and-white mask file for each class, that is all. Otherwise also override `open` for
+    another kind of file, `image` for images that have no file each, or `read_masks` for other
+    annotations. fedcss splits, resizes and caches what these return. They are called from several
+    threads and processes, so they must not depend on each other or draw random numbers.
+    """
+
+    tasks: ClassVar[tuple[Task, ...]] = ("segmentation", "classification")
+    """The tasks that the data have labels for."""
 
     def class_names(self, task: Task) -> tuple[str, ...]:
-        """Every class that the data can hold, or none if only the catalogue can tell."""
+        """Return every class in its usual order, or nothing if only the catalogue can tell."""
         return ()
 
     @abstractmethod
     def catalogue(self, task: Task) -> list[Item]:
-        """Every item. It reads no pixels, so the classes that masks show are filled in later."""
+        """List every image in a fixed order, without decoding any. It may raise an InputError."""
 
     def image(self, item: Item) -> Image.Image:
-        """The part of an item's picture that the model sees."""
+        """Return an item's picture as 8-bit RGB. By default, its first file's field of view."""
         whole = self.open(item.files[0])
         box = self.field_of_view(whole.size)
         return whole if box == (0, 0, *whole.size) else whole.crop(box)
 
     def open(self, path: str) -> Image.Image:
-        """A whole file, upright and as 8-bit RGB, read as these data are."""
+        """Return a whole file, upright and as 8-bit RGB. `predict` also reads files with this."""
         return open_image(path)
 
     def field_of_view(self, size: tuple[int, int]) -> tuple[int, int, int, int]:
-        """The left, top, right and bottom of the picture within a frame of this size."""
+        """Return the left, top, right and bottom of the picture within a frame of this size."""
         return (0, 0, *size)
 
     def mask_options(self, item: Item) -> MaskOptions:
-        """What the user has settled about an item's mask files."""
+        """Return what the user has settled about an item's mask files."""
         return AS_FOUND
 
     def read_masks(self, item: Item) -> dict[str, Mask]:
-        """By class, in painting order."""
+        """Return each class's region as a boolean array, shaped (height, width) like the image.
+
+        A later region covers an earlier one. An image without any has an empty dict.
+        """
         masks: dict[str, Mask] = {}
         for name, path in zip(item.masked, item.files[1:], strict=True):
             mask = binary_mask(path, self.mask_options(item))
@@ -91,16 +107,55 @@ class Source(Data):
         return False
 
     def vectors(self, items: Sequence[Item]) -> NDArray[np.float32]:
-        """(items, features), if it is `embedded`."""
+        """Return an array shaped (items, features). This is called only if it is `embedded`."""
         raise NotImplementedError
 
     def passed_over(self, items: Sequence[Item]) -> list[Path]:
-        """The files among a user's images that no item uses."""
+        """List the files among the data that no item uses, for `check` to mention."""
         return []
 
     def content_digest(self, item: Item) -> str:
-        """Changes whenever the item's files do, or the keys that say how to read them."""
-        return digest([readable_digest(path) for path in item.files])
+        """Hash an item's content. Caches and the identity of a run rest on this.
+
+        By default it covers the item's files or, if a user's code decodes them, the decoded image
+        and masks. Override it with something quicker only if that changes whenever they do.
+        """
+        if not own_hooks(type(self)) & DECODING_HOOKS:
+            return digest([readable_digest(path) for path in item.files])
+        key = item.id, item.files, item.masked, tuple(item.columns.items())
+        if key not in self._decoded:
+            self._decoded[key] = _decoded_digest(self, item)
+        return self._decoded[key]
+
+    @cached_property
+    def _decoded(self) -> dict[object, str]:
+        return {}
+
+
+def _decoded_digest(source: Source, item: Item) -> str:
+    """Hash what a user's reader makes of an item, and refuse what fedcss would misread."""
+    reader = f"{item.id}: {type(source).__name__}"
+    try:
+        image = source.image(item)
+        masks = source.read_masks(item) if "segmentation" in source.tasks else {}
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{reader} failed: {type(error).__name__}: {error}") from None
+    if not isinstance(image, Image.Image) or image.mode != "RGB":
+        raise InputError(f"{reader} must return a Pillow image in the mode RGB")
+    hashed, shape = hashlib.sha256(image.tobytes()), (image.height, image.width)
+    for name, mask in masks.items():
+        if not (isinstance(mask, np.ndarray) and mask.dtype == bool and mask.shape == shape):
+            raise InputError(f"{reader} must return for {name} a boolean array shaped {shape}")
+        hashed.update(np.packbits(mask).tobytes())
+    return digest(shape, list(masks), hashed.hexdigest())
+
+
+def reading_key(source: Source) -> str:
+    """Hash the code of a reader and, if it is a user's, the keys that it may decode images by."""
+    keys = source.model_dump(exclude=set(Data.model_fields)) if is_plug_in(type(source)) else {}
+    return digest(class_digest(type(source)), keys)
 
 
 def source_of(settings: Settings) -> Source:

@@ -8,9 +8,10 @@ from PIL import Image
 from fedcss.core.errors import InputError
 from fedcss.core.labels import Task
 from fedcss.core.seeds import digest
+from fedcss.core.version import is_plug_in, own_hooks
 from fedcss.data.images import Range, deep_images, open_image, unused_range, usual_range
 from fedcss.data.own import OwnData
-from fedcss.data.source import Item, Source
+from fedcss.data.source import Item, Source, reading_key
 from fedcss.data.view import Example, View
 from fedcss.scenario.settings import Data
 
@@ -25,13 +26,16 @@ class NewImages(Source):
         raise NotImplementedError("the files are named by whoever has them")
 
     def open(self, path: str) -> Image.Image:
-        return open_image(path, self.pixel_range)
+        return (
+            self.like.open(path) if _opens_itself(self.like) else open_image(path, self.pixel_range)
+        )
 
     def field_of_view(self, size: tuple[int, int]) -> tuple[int, int, int, int]:
         return self.like.field_of_view(size)
 
     def content_digest(self, item: Item) -> str:
-        return digest(super().content_digest(item), self.like.format, self.pixel_range)
+        reader = reading_key(self.like) if is_plug_in(type(self.like)) else self.like.format
+        return digest(super().content_digest(item), reader, self.pixel_range)
 
 
 def view_of_images(
@@ -41,15 +45,21 @@ def view_of_images(
     assert isinstance(data, Source)
     if pixel_range and pixel_range[0] >= pixel_range[1]:
         raise InputError("--pixel-range: give the lower value first, as in 0 4095")
-    if not pixel_range and isinstance(data, OwnData):
+    if not (pixel_range or _opens_itself(data)) and isinstance(data, OwnData):
         pixel_range = data.pixel_range
     files = list(dict.fromkeys(map(str, paths)))
-    if not pixel_range:
+    if pixel_range and _opens_itself(data):
+        raise InputError(f"--pixel-range: has no effect, as {type(data).__name__} opens the files")
+    if not (pixel_range or _opens_itself(data)):
         _refuse_unused_range(files)
     source = NewImages(
         format="new images", image_size=data.image_size, like=data, pixel_range=pixel_range
     )
     return View(site, source, tuple(Example(Item(f, "", (), (f,)), ()) for f in files), ())
+
+
+def _opens_itself(source: Source) -> bool:
+    return "open" in own_hooks(type(source))
 
 
 def _refuse_unused_range(files: Sequence[str]) -> None:

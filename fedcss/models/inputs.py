@@ -11,7 +11,7 @@ from torch import Tensor
 from fedcss.core.seeds import digest
 from fedcss.core.version import code_digest
 from fedcss.data.combined import Combined
-from fedcss.data.source import Source
+from fedcss.data.source import Source, reading_key
 from fedcss.data.view import View
 from fedcss.store.cache import cached_rows
 
@@ -47,8 +47,8 @@ def label_maps_of(view: View, classes: Sequence[str]) -> Tensor:
 def _decoding(source: Source) -> str:
     """All that decides an image's pixels and labels, apart from its files."""
     readers = source.parts.values() if isinstance(source, Combined) else [source]
-    modules = sorted({View.__module__, *(type(reader).__module__ for reader in readers)})
-    return digest(source.image_size, code_digest(*modules), _decoder_versions())
+    keys = sorted(set(map(reading_key, readers)))
+    return digest(source.image_size, code_digest(View.__module__), keys, _decoder_versions())
 
 
 @cache

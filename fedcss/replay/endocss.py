@@ -6,14 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedcss.core.errors import InputError
 from fedcss.core.labels import IGNORE
 from fedcss.core.memory import at_once
+from fedcss.core.seeds import derive_seed
 from fedcss.data.view import View
+from fedcss.device import global_seed
 from fedcss.losses.pseudo_labels import confident_labels, top_class
 from fedcss.metrics.confusion import Scores, confusion_matrix, iou
 from fedcss.models.inputs import images_of, label_maps_of
 from fedcss.replay.buffer import ReplayBuffer
-from fedcss.replay.generator import Replay
+from fedcss.replay.generator import Replay, ReplaySamples
 
 CHUNK = 256
 
@@ -45,7 +48,7 @@ def extend_replay(
         picks.append((used[source], source))
         used[source] += 1
     seeds = [seed("generator", content) for content in sources.digests()]
-    samples, generators = replay.generate(images_of(sources), seeds, max(used))
+    samples, generators = _generate(replay, images_of(sources), seeds, max(used))
     images = torch.stack([samples[pick] for pick in picks])
     batches = [confident_labels(logits, replay.entropy_threshold) for logits in segment(images)]
     labels = torch.cat(batches).byte().cpu()
@@ -61,6 +64,18 @@ def extend_replay(
         "ignored_share": shares[IGNORE],
     }
     buffer.add({"images": images, "labels": labels}, generators, record)
+
+
+def _generate(replay: Replay, sources: Tensor, seeds: Sequence[int], draws: int) -> ReplaySamples:
+    """Call the generator with torch's own generator seeded, and check what it returns."""
+    with global_seed(derive_seed(seeds)):
+        samples, generators = replay.generate(sources, seeds, draws)
+    if samples.shape != (shape := (draws, *sources.shape)) or samples.dtype != torch.uint8:
+        raise InputError(
+            f"strategy.replay.generator: {type(replay).__name__} must return bytes shaped {shape}, "
+            f"not {samples.dtype} shaped {tuple(samples.shape)}"
+        )
+    return ReplaySamples(samples, generators)
 
 
 def select_sources(scores: Mapping[str, Scores], count: int) -> dict[str, Sequence[int]]:

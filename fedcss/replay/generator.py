@@ -17,20 +17,26 @@ Side = Annotated[int, Field(ge=32, le=1024)]
 
 
 class ReplaySamples(NamedTuple):
-    """What a generator returns."""
+    """The pictures that a generator has made, and what it has learnt on the way."""
 
     samples: "Tensor"
-    """(draws, sources, 3, height, width), as bytes."""
+    """The pictures as bytes, shaped (draws, sources, 3, height, width) like the sources."""
     generators: Arrays
     """The generators' own weights, which stay at the site for the audit."""
 
 
 class Replay(Options):
-    """The keys that every generator has. Counts are for each site."""
+    """A generator of replay. Its fields are its keys under `strategy.replay`.
+
+    At the end of a step, each site picks its best images of each class and has them imitated.
+    fedcss labels the samples, keeps them at the site and mixes them into later batches. Write
+    `generate`, or derive from `SingleImageGenerator` if one source at a time is enough.
+    """
 
     generator: str
+    """The generator: a shipped name, a `.py` file, a dotted path or an entry point."""
     per_class: PositiveInt = 10
-    """Samples of each class that arrives."""
+    """How many samples each site keeps of each class that arrives."""
     sources_per_class: PositiveInt = 2
     """How many images of each class the samples are generated from."""
     entropy_threshold: Annotated[float, Field(gt=0, le=1)] = 0.9
@@ -42,4 +48,7 @@ class Replay(Options):
 
     @abstractmethod
     def generate(self, sources: "Tensor", seeds: Sequence[int], draws: int) -> ReplaySamples:
-        """Make `draws` pictures like each of the sources, which are (sources, 3, height, width)."""
+        """Make `draws` pictures like each source. They are bytes, (sources, 3, height, width).
+
+        Each source has a seed, from which all the randomness of its pictures must come.
+        """

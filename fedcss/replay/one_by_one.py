@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from fedcss.core.payloads import Arrays, prefixed
-from fedcss.core.seeds import digest
+from fedcss.core.seeds import digest, file_digest
 from fedcss.core.version import class_digest
 from fedcss.device import arithmetic, device
 from fedcss.replay.generator import Replay, ReplaySamples
@@ -26,13 +27,16 @@ def generate_each(
 ) -> ReplaySamples:
     """Reduce each source's longer side to `size`, call `make`, and enlarge the samples again."""
     recipe = options.model_dump(exclude=set(Replay.model_fields) - {"generator"})
+    files = [file_digest(one) for _, one in options if isinstance(one, Path) and one.is_file()]
     code, samples = class_digest(type(options)), []
     generators: Arrays = {}
     scale = min(1, size / max(sources.shape[2:]))
     reduced = [max(round(scale * side), SHORTEST_SIDE) for side in sources.shape[2:]]
     for number, (source, seed) in enumerate(zip(sources, seeds, strict=True)):
         picture = resize(source[None].to(device()) / 127.5 - 1, reduced)[0]
-        key = digest(arrays_digest({"source": source}), seed, draws, recipe, arithmetic(), code)
+        key = digest(
+            arrays_digest({"source": source}), seed, draws, recipe, files, arithmetic(), code
+        )
         made = cached("generators", key, partial(make, picture, seed, draws))
         samples.append(resize(made.pop("samples"), source.shape[1:]))
         generators |= prefixed(f"{number}.", made)

@@ -56,8 +56,23 @@ def _parse(text: str | bytes, origin: str) -> Any:
     except yaml.YAMLError as error:
         raise InputError(f"{origin}: {str(error).splitlines()[0]}; save it as UTF-8") from None
     except RecursionError:
-        limits = f"beyond {MOST_LEVELS} levels), or over {MOST_VALUES:,} values"
-        raise InputError(f"{origin}: nested too deeply ({limits}") from None
+        raise _too_deep(origin) from None
+
+
+def as_document(keys: Mapping[str, Any], origin: str) -> Document:
+    """Copy a scenario that was given from Python. Tuples and ranges count as lists."""
+    try:
+        document = _unshared(keys, itertools.count())
+    except RecursionError:
+        raise _too_deep(origin) from None
+    if not has_text_keys(document):
+        raise InputError(f"{origin}: expected a scenario's keys, such as 'task' and 'sites'")
+    return document
+
+
+def _too_deep(origin: str) -> InputError:
+    limits = f"beyond {MOST_LEVELS} levels), or over {MOST_VALUES:,} values"
+    return InputError(f"{origin}: nested too deeply ({limits}")
 
 
 def _hint(error: yaml.MarkedYAMLError) -> str:
@@ -78,13 +93,11 @@ def _unshared(value: Any, counter: "itertools.count[int]", level: int = 0) -> An
     """Copy what YAML aliases share, so that changing one key changes no other."""
     if next(counter) > MOST_VALUES or level > MOST_LEVELS:
         raise RecursionError
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {key: _unshared(item, counter, level + 1) for key, item in value.items()}
-    return (
-        [_unshared(item, counter, level + 1) for item in value]
-        if isinstance(value, list)
-        else value
-    )
+    if isinstance(value, list | tuple | range):
+        return [_unshared(item, counter, level + 1) for item in value]
+    return value
 
 
 def read_document(path: Path) -> Document:

@@ -14,6 +14,7 @@ from fedcss.experiment.planning.provenance import Provenance, leaves
 from fedcss.scenario.document import (
     MOST_LEVELS,
     Document,
+    as_document,
     read_document,
     spell,
     sweep_points,
@@ -24,6 +25,8 @@ from fedcss.scenario.schema import folds_in, with_site_data_completed
 from fedcss.scenario.settings import MOST_FOLDS
 from fedcss.store.run_folder import RunFolder
 
+UNNAMED = "scenario"
+"""The name of a scenario that is given as a dict without one."""
 LONGEST_NAME = 160
 """In bytes."""
 FOLD = "data.split.fold"
@@ -80,11 +83,34 @@ def extended_document(
             raise ValueError(f"no file in this folder, and an {unknown('scenario', name, shipped)}")
         if parent in descendants or len(descendants) > MOST_LEVELS:
             raise ValueError("the scenarios extend each other in a circle, or too deeply")
-        inherited, provenance = extended_document(parent, (*descendants, path))
-        kept = _without_foreign_options(inherited, document, context(path.parent))
-        return with_values(kept | {"description": ""}, document), provenance.then(document)
+        return _on_top_of(parent, document, context(path.parent), (*descendants, path))
     except ValueError as error:
         raise InputError(f"{path}: extends: {error}") from None
+
+
+def drafts_of_dict(keys: Mapping[str, Any], overrides: Mapping[str, Any]) -> Iterator[Draft]:
+    """Expand a scenario that was given from Python. Its paths start at the working folder."""
+    origin = str(keys.get("name", UNNAMED))
+    document = {"name": UNNAMED, **as_document(keys, origin)}
+    if (name := document.pop("extends", None)) is None:
+        return drafts(origin, document, Path(), overrides, Provenance().then(document))
+    try:
+        parent, *others = scenario_files(str(name)).values()
+        if others:
+            raise ValueError(f"{name} is a folder of scenarios; name one of them")
+        typed = frozenset(_texts(document))
+        extended, provenance = _on_top_of(parent, document, context(parent.parent, typed))
+    except (InputError, ValueError) as error:
+        raise InputError(f"{origin}: extends: {error}") from None
+    return drafts(origin, extended, parent.parent, overrides, provenance, typed)
+
+
+def _on_top_of(
+    parent: Path, document: Document, surroundings: Context, descendants: tuple[Path, ...] = ()
+) -> tuple[Document, Provenance]:
+    inherited, provenance = extended_document(parent, descendants)
+    kept = _without_foreign_options(inherited, document, surroundings)
+    return with_values(kept | {"description": ""}, document), provenance.then(document)
 
 
 def drafts(
@@ -93,11 +119,15 @@ def drafts(
     folder: Path,
     overrides: Mapping[str, Any],
     provenance: Provenance | None = None,
+    typed: frozenset[str] = frozenset(),
 ) -> Iterator[Draft]:
-    """Apply the overrides to a document, and expand its sweep."""
+    """Apply the overrides to a document, and expand its sweep.
+
+    Paths start in `folder`, apart from the overrides and the other values that are `typed`.
+    """
     try:
         sweep, plain = _sweep_and_rest(document.pop("sweep", None), overrides)
-        surroundings, points = context(folder, frozenset(_texts(overrides))), sweep_points(sweep)
+        surroundings, points = context(folder, typed.union(_texts(overrides))), sweep_points(sweep)
         swept = frozenset(key for point in points for key in leaves(point.changes))
         provenance = replace(provenance or Provenance(), swept=swept).then(plain)
         for point in points:

@@ -15,7 +15,13 @@ from fedcss.engine.forecast import secure_sum_remarks
 from fedcss.engine.plan import Plan, strategy_of
 from fedcss.experiment.planning.conflicts import Where, cautions, conflicts
 from fedcss.experiment.planning.data_catalog import DataCatalog
-from fedcss.experiment.planning.drafts import Draft, drafts, extended_document, scenario_files
+from fedcss.experiment.planning.drafts import (
+    Draft,
+    drafts,
+    drafts_of_dict,
+    extended_document,
+    scenario_files,
+)
 from fedcss.experiment.planning.plugins import Plugin, name_of, rename_plugins
 from fedcss.experiment.planning.validation import validate
 from fedcss.scenario.options import Location, Options, Problem, problems_of
@@ -28,7 +34,7 @@ from fedcss.store.files import file_name
 POOLED_SITE = "pooled"
 MOST_LISTED = 40
 
-Reference = str | Path | Scenario
+Reference = str | Path | Scenario | Mapping[str, Any]
 
 
 def plan_runs(
@@ -55,6 +61,15 @@ def plan_runs(
     return list(plans.values())
 
 
+def plan_one(reference: Reference, overrides: Mapping[str, Any], *, where: Where = "local") -> Plan:
+    """Plan a scenario that must describe a single run."""
+    plan, *others = plan_runs([reference], overrides, where=where)
+    if others:
+        origin = reference if isinstance(reference, str | Path) else "the scenario"
+        raise InputError(f"{origin}: describes {len(others) + 1} runs, where one is needed")
+    return plan
+
+
 def _drafts(
     references: Iterable[Reference], overrides: Mapping[str, Any], problems: list[str]
 ) -> Iterator[Draft]:
@@ -63,6 +78,9 @@ def _drafts(
             if isinstance(reference, Scenario):
                 document = rename_plugins(reference.model_dump(), reference, _class_or_name)
                 yield from drafts(reference.name, document, Path(), overrides)
+                continue
+            if isinstance(reference, Mapping):
+                yield from drafts_of_dict(reference, overrides)
                 continue
             files = scenario_files(reference)
         except InputError as error:

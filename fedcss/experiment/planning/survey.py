@@ -15,7 +15,8 @@ from fedcss.core.seeds import digest
 from fedcss.data.fingerprints import FINGERPRINT, Fingerprints, fingerprint
 from fedcss.data.inspection import Inspection, implausible, inspect
 from fedcss.data.likeness import Likeness, compare, has_group
-from fedcss.data.source import Item, Source
+from fedcss.data.plugged import listed_items
+from fedcss.data.source import Item, Source, reading_key
 from fedcss.experiment.planning.survey_cache import Arrays, remembered
 
 SPLITTING_KEYS = {"split", "image_size", "duplicates", "near_duplicates", "rename"}
@@ -44,12 +45,12 @@ def survey(source: Source, task: Task, origin: str = "") -> Survey:
     """`origin` names the site whose own data these are. Its ids and groups are kept apart."""
     if task not in source.tasks:
         raise InputError(f"the format {source.format} is not for {task}")
-    items, remarks = source.catalogue(task), []
+    items, remarks = listed_items(source, task), []
     fingerprints = np.empty(0, FINGERPRINT)
     key = digest(source.model_dump(exclude=SPLITTING_KEYS), origin)
     if items and items[0].files and not source.embedded:
         contents = _each(items, lambda item: _content(source, item))
-        key = digest(source.model_dump(exclude=SPLITTING_KEYS), task, contents)
+        key = digest(source.model_dump(exclude=SPLITTING_KEYS), task, contents, reading_key(source))
         stored = remembered(key, lambda: _decode(source, task, items))
         fingerprints = stored["fingerprints"].view(FINGERPRINT)
         shown = _INSPECTIONS.validate_json(stored["inspections"].tobytes())

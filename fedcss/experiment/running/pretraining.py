@@ -15,7 +15,8 @@ from fedcss.data.view import View
 from fedcss.engine.events import Notify
 from fedcss.engine.plan import Plan
 from fedcss.experiment.planning.drafts import drafts
-from fedcss.experiment.planning.plans import plan_runs
+from fedcss.experiment.planning.plans import Reference, plan_one
+from fedcss.experiment.planning.plugins import code_digest_of
 from fedcss.experiment.planning.validation import validate
 from fedcss.experiment.running.batch import run_batch
 from fedcss.method.statistics.base import WHITENING
@@ -28,12 +29,20 @@ RECIPE = "skin-extractor"
 
 
 def pretrain(
-    source: str, out: Path, whitening: int | None, overrides: Mapping[str, Any], notify: Notify
+    source: Reference,
+    out: Path,
+    whitening: int | None,
+    overrides: Mapping[str, Any],
+    notify: Notify,
 ) -> Path:
     """`source` is a folder of public images, or a scenario."""
     if out.suffix != ".safetensors" or out.exists():
         raise InputError(f"--out {out}: name a .safetensors file that does not exist yet")
-    folder = Path(source).absolute() if Path(source).is_dir() else None
+    folder = (
+        Path(source).absolute()
+        if isinstance(source, str | Path) and Path(source).is_dir()
+        else None
+    )
     if whitening:
         keys = {"model.whitening": {"components": whitening}, **overrides}
         view, settings = _unlabelled(folder, keys) if folder else _public_part(source, keys)
@@ -58,7 +67,9 @@ def _train(plan: Plan, notify: Notify) -> dict[str, torch.Tensor]:
         raise InputError("model.group_norm: timm's own network could not load such an extractor")
     if plan.scenario.model.adapter:
         raise InputError("model.adapter: timm's own network could not load such an extractor")
-    runs = cache_folder(f"pretraining/{digest(plan.scenario, plan.data_digest)}")
+    runs = cache_folder(
+        f"pretraining/{digest(plan.scenario, plan.data_digest, code_digest_of(plan.scenario))}"
+    )
     ((job, outcome),) = run_batch([plan], runs, "serial", None, notify)
     if outcome.problems:
         raise (
@@ -69,7 +80,7 @@ def _train(plan: Plan, notify: Notify) -> dict[str, torch.Tensor]:
     return under("encoder.backbone.", load_arrays(job.folder.model))
 
 
-def _public_part(source: str, overrides: Mapping[str, Any]) -> tuple[View, Settings]:
+def _public_part(source: Reference, overrides: Mapping[str, Any]) -> tuple[View, Settings]:
     plan = _one_plan(source, overrides)
     return plan.public_view, plan.scenario
 
@@ -90,8 +101,5 @@ def _unlabelled(folder: Path, overrides: Mapping[str, Any]) -> tuple[View, Setti
     return view_of_images(images_below(folder), settings.data, site="public"), settings
 
 
-def _one_plan(source: str, overrides: Mapping[str, Any]) -> Plan:
-    plan, *others = plan_runs([source], {"name": "pretraining", **overrides})
-    if others:
-        raise InputError(f"{source}: describes {len(others) + 1} runs, where one is needed")
-    return plan
+def _one_plan(source: Reference, overrides: Mapping[str, Any]) -> Plan:
+    return plan_one(source, {"name": "pretraining", **overrides})

@@ -1,18 +1,17 @@
 """Replay from GPNN (Granot et al., CVPR 2022), which rearranges the patches of an image."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from fedcss.core.payloads import Arrays
-from fedcss.replay.generator import Replay, ReplaySamples, Side
+from fedcss.replay.generator import Side
+from fedcss.replay.single_image import SingleImageGenerator
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Generator, Tensor
 
 
-class GPNN(Replay):
+class GPNN(SingleImageGenerator):
     """Each selected image rearranged from its own patches, with no training."""
 
     size: Side = 128
@@ -23,17 +22,10 @@ class GPNN(Replay):
     alpha: PositiveFloat | None = None
     """A small one favours using every patch. By default, plain nearest neighbours."""
 
-    def generate(self, sources: "Tensor", seeds: Sequence[int], draws: int) -> ReplaySamples:
-        from fedcss.replay.one_by_one import generate_each
-
-        return generate_each(self, self.size, self._rearrange, sources, seeds, draws)
-
-    def _rearrange(self, picture: "Tensor", seed: int, draws: int) -> Arrays:
+    def sample(self, source: "Tensor", draws: int, random: "Generator") -> "Tensor":
         import torch
 
-        from fedcss.device import seeded
         from fedcss.replay.gpnn.patches import generate
 
-        options = self.coarsest, self.noise, self.alpha or torch.inf, seeded(seed)
-        samples = [generate((picture + 1) / 2, *options) for _ in range(draws)]
-        return {"samples": 2 * torch.stack(samples) - 1}
+        options = self.coarsest, self.noise, self.alpha or torch.inf, random
+        return torch.stack([generate(source, *options) for _ in range(draws)])
