@@ -12,7 +12,7 @@ from fedcss.core.seeds import digest
 from fedcss.store.files import PARTIAL, file_name, private_folder, write_json
 
 FORMAT = 2
-IDENTITY = ("data_digest", "series_digest", "test_digest", "code_digest")
+IDENTITY = ("data_digest", "series_digest", "test_digest", "code_digest", "files_digest")
 """The digests that tell a run from any other with the same scenario."""
 SUM = "sum"
 """In the record, the sender of what secure aggregation gives the server."""
@@ -87,8 +87,8 @@ class RunFolder:
 
         `data_digest` covers the images and labels that each site held, and the weights. Runs that
         differ only in their seeds share a `series_digest`. `test_digest` covers the test images
-        alone, and `code_digest` a plug-in. Under differential privacy they are all in `private/`,
-        since they would tell two data sets apart.
+        alone, `code_digest` the plug-ins, and `files_digest` the files that their keys name. Under
+        differential privacy they are all in `private/`, since they would tell two data sets apart.
         """
         found = self.read_summary() or {}
         with suppress(OSError, ValueError):

@@ -36,7 +36,7 @@ def conflicts(plan: Plan, where: Where) -> Iterator[Problem]:
         yield from _secure_sums(plan)
     if plan.source.embedded:
         yield from _embeddings(plan)
-    yield from hook_problems(strategy, plan.steps)
+    yield from hook_problems(scenario, plan.steps)
     if where == "local":
         yield from resource_problems(scenario.resources)
     if where == "deployed":
@@ -61,7 +61,7 @@ def cautions(plan: Plan) -> Iterator[str]:
     """What a user should know about the strategy before it runs."""
     strategy = strategy_of(plan.scenario)
     yield from strategy.remarks(plan.scenario)
-    yield from hook_remarks(strategy)
+    yield from hook_remarks(plan.scenario)
     if plan.scenario.external_sites and strategy.personal(plan.scenario):
         lenders = ", ".join(f"{plan.lender(step)} at step {step.index}" for step in plan.steps)
         yield f"there is no global model, so external sites are scored with that of {lenders}"

@@ -14,6 +14,7 @@ from fedcss.experiment.planning.plugins import code_digest_of, plugins_of, renam
 from fedcss.experiment.planning.provenance import is_within, leaves
 from fedcss.experiment.planning.validation import validate
 from fedcss.experiment.running import format_one
+from fedcss.experiment.running.identity import files_digest
 from fedcss.experiment.running.stored_code import stand_ins
 from fedcss.scenario.document import read_document
 from fedcss.scenario.schema import Scenario, with_site_data_completed
@@ -77,6 +78,8 @@ def with_the_same_data(plan: Plan, folder: RunFolder) -> Plan | None:
         return format_one.as_it_ran(plan, folder)
     if not (stored := folder.identity().get("data_digest")):
         raise InputError(f"{folder.path}: does not say which data it ran on; {ADVICE}")
+    if (files := folder.identity().get("files_digest")) and files != files_digest(plan.scenario):
+        return None
     return plan if stored == plan.data_digest else None
 
 

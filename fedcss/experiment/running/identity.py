@@ -1,10 +1,16 @@
 """The digests that tell runs apart. Each covers what decides a run, but no file's name or place."""
 
+from pathlib import Path
+
 from fedcss.core.labels import fold
 from fedcss.core.seeds import digest
-from fedcss.data.source import Item
+from fedcss.core.version import is_plug_in
+from fedcss.data.images import files_below
+from fedcss.data.source import Item, Source, readable_digest
 from fedcss.engine.plan import Plan
 from fedcss.experiment.planning.plugins import code_digest_of
+from fedcss.scenario.options import groups_in
+from fedcss.scenario.schema import Scenario
 
 
 def identity_of(plan: Plan) -> dict[str, str]:
@@ -26,7 +32,25 @@ def identity_of(plan: Plan) -> dict[str, str]:
         "series_digest": digest(catalogue, plan.weights_digests, code),
         "test_digest": digest(tested),
     }
+    if files := files_digest(plan.scenario):
+        identity |= {
+            "files_digest": files,
+            "series_digest": digest(identity["series_digest"], files),
+        }
     return identity | {"code_digest": code} if code else identity
+
+
+def files_digest(scenario: Scenario) -> str | None:
+    """Hash the files and folders that the keys of plug-ins name. A reader's count as data."""
+    named = [
+        path
+        for _, keys in groups_in(scenario)
+        if is_plug_in(type(keys)) and not isinstance(keys, Source)
+        for _, path in keys
+        if isinstance(path, Path)
+    ]
+    files = [file for path in named for file in (files_below(path) if path.is_dir() else [path])]
+    return digest([readable_digest(str(file)) for file in files]) if files else None
 
 
 def deciding_columns(plan: Plan) -> list[str]:
