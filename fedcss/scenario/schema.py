@@ -27,11 +27,13 @@ class Arrival(Options):
     """Labelled images of some classes reach a site."""
 
     step: Annotated[int, Field(ge=0, le=1000)]
+    """The step at which the images arrive, counted from 0."""
     classes: Names
+    """The classes that the images are labelled for. Any other lesion looks like background."""
     retain: bool | None = None
-    """Whether the images stay after their step. By default, as the scenario says."""
+    """Whether these images stay after their step. By default, as the scenario's `retain` says."""
     select: dict[str, Names] = Field(default_factory=dict)
-    """Which of the site's images it may bring."""
+    """Limits the arrival to the site's images with these column values, as in `{year: 2020}`."""
 
 
 def _one_complaint(value: Any, validate: Handler) -> Any:
@@ -42,26 +44,31 @@ def _one_complaint(value: Any, validate: Handler) -> Any:
 
 
 class Site(Options):
-    """One hospital."""
+    """One hospital: the images that it holds, and the steps at which they arrive."""
 
     role: Literal["member", "external"] = "member"
-    """An `external` site never takes part. It is scored on all its images, outside `all`."""
-    data: AnyData | None = None
-    """Data of its own. Unless it names another format, it has the scenario's keys too.
+    """A `member` trains. An `external` site never does: all its images are test images.
 
-    Its `split` changes the scenario's split for this site alone.
+    It is scored after each step under its own name, and is not part of the score `all`.
+    """
+    data: AnyData | None = None
+    """The site's own data, in place of a part of the scenario's.
+
+    Unless it names another format, it has the keys of the scenario's `data` too. A `split` in it
+    changes the split for this site alone.
     """
     select: dict[str, Names] = Field(default_factory=dict)
-    """The site holds the images whose columns all have one of these values."""
+    """The site holds the images with these values in these columns, as in `{source: [A, B]}`."""
     share: Annotated[Fraction | dict[Name, Fraction] | None, WrapValidator(_one_complaint)] = None
-    """The part of the selected images that it holds: overall, or by class."""
+    """The share of the selected images that the site holds: one number, or one for each class."""
     arrivals: tuple[Arrival, ...] = ()
+    """A list of the times at which labelled images reach the site."""
     joins: NonNegativeInt | None = None
-    """Its first step in the federation. By default, that of its first arrival."""
+    """The site's first step in the federation. By default, that of its first arrival."""
     leaves: PositiveInt | None = None
-    """The first step that it misses."""
+    """The first step that the site misses. By default it stays to the end."""
     training: SiteTraining | None = None
-    """Its own values for any of the keys under `training`, apart from `rounds`.
+    """The site's own values for any of the keys under `training`, apart from `rounds`.
 
     They hold at all its steps, unless it gives other values under its own `later`.
     """
@@ -78,16 +85,18 @@ class Site(Options):
 
 
 class Population(Options):
-    """The short form of `sites`: many alike, which all follow one protocol."""
+    """The short form of `sites`: many sites that share the data and follow one protocol."""
 
     count: Annotated[int, Field(ge=1, le=10_000)]
+    """The number of sites."""
     partition: Literal["iid", "dirichlet"] = "iid"
+    """Whether each class is spread evenly over the sites, or by shares from a Dirichlet draw."""
     alpha: PositiveFloat = 0.5
-    """The lower, the more unlike the sites of a Dirichlet partition are."""
+    """The concentration of a Dirichlet partition. The lower it is, the more the sites differ."""
     protocol: Annotated[str, Field(pattern=r"^[1-9]\d*-[1-9]\d*$")] | None = None
-    """`3-1`: three classes at step 0, then one a step. By default, all at once."""
+    """How classes arrive: `3-1` means three at step 0, then one a step. By default, all at once."""
     classes: Names | None = None
-    """The classes in their order. By default, the data's."""
+    """The classes that arrive, in their order. By default, all of the data's."""
     order_seed: NonNegativeInt | None = None
     """Shuffles the order of the classes, unless the scenario has an `order_seed` of its own."""
 
@@ -107,12 +116,20 @@ class Scenario(Settings):
     """One run, as a scenario file describes it."""
 
     retain: bool = False
-    """Training images stay after their step. Statistics read each arrival once regardless."""
+    """Whether training images stay at their site after their step.
+
+    Strategies that send statistics read each arrival only once in any case.
+    """
     labelling: Literal["overlapped", "disjoint"] = "overlapped"
-    """With `disjoint`, an image that shows a future class waits until that class arrives."""
+    """When a frame arrives in segmentation, if it also shows a class of a later step.
+
+    With `overlapped` it arrives now, with that class as background. With `disjoint` it waits until
+    that class arrives.
+    """
     order_seed: NonNegativeInt | None = None
-    """Shuffles which class arrives at which step. Every site keeps the classes that it brings."""
+    """A seed that shuffles which class arrives at which step. Sites keep their own classes."""
     sites: Annotated[dict[Name, Site] | Population, BeforeValidator(_either_form)]
+    """The hospitals, each under its name, or many alike in the short form `{count: 5}`."""
 
     @property
     def named_sites(self) -> dict[str, Site]:

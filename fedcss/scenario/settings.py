@@ -39,7 +39,7 @@ WEIGHT_FILES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
 DEFAULT_UPDATES = 20
 MOST_FOLDS = 100
 SITES_PER_GPU = 4
-"""At most, unless `resources.gpus_per_site` says otherwise."""
+"""How many sites share one GPU at most, unless `resources.gpus_per_site` says otherwise."""
 
 Side = Annotated[int, Field(ge=32, le=2048)]
 Decoder = Literal["deeplabv3", "unet", "fpn", "segformer", "light"]
@@ -47,9 +47,10 @@ Rounds = Annotated[int, Field(ge=1, le=100_000)]
 
 
 class Named(Options):
-    """The keys of a method that is picked by name."""
+    """The base of a group of keys in which `name` picks a class, such as a strategy."""
 
     name: str
+    """A shipped name, a `.py` file, a dotted path or an entry point. From Python, also a class."""
 
 
 class Split(Options):
@@ -58,9 +59,9 @@ class Split(Options):
     test: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """The share of the images that is set aside for testing, in whole groups."""
     validation: Annotated[float, Field(ge=0, lt=1)] = 0.1
-    """The share of the images for validation. It does not change the test part."""
+    """The share of the images that is set aside for validation. The test part stays the same."""
     public: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    """The share of the training part that no site holds, and that anyone may see."""
+    """The share of the training images that no site holds and anyone may see, for a whitening."""
     seed: NonNegativeInt = 0
     """The seed of the split, and of the assignment of groups to sites and arrivals."""
     folds: Annotated[int, Field(ge=2, le=MOST_FOLDS)] | None = None
@@ -96,16 +97,22 @@ class Data(Options):
     """The keys that every data format has."""
 
     format: str
+    """How the data are read: a shipped reader, or your own by its file or its dotted path."""
     image_size: Annotated[Side | tuple[Side, Side], WrapValidator(_image_size)] = 224
     """Images and masks are resized to this: the side of a square, or `[height, width]`."""
     split: Split = Split()
+    """How the groups of images are divided into training, validation and test."""
     duplicates: Literal["error", "drop", "keep"] = "error"
     """What to do with copies of one picture that disagree in part, site, label or mask.
 
     `drop` leaves out those that would leak or contradict, and `keep` uses all as they are given.
     """
     near_duplicates: Literal["group", "keep"] = "group"
-    """`group` keeps nearly identical images in one part. `keep` only counts those that are not."""
+    """What to do with images that are nearly identical, such as a video's neighbouring frames.
+
+    `group` keeps them together in training, validation or test. `keep` leaves them where they fall,
+    and reports how many are parted.
+    """
     rename: dict[Name, Name] = Field(default_factory=dict)
     """New names for classes of the data. Classes that get one name are merged."""
 
@@ -124,8 +131,9 @@ class Whitening(Options):
     """A projection of the features onto their main directions, fitted on public images."""
 
     file: LocalPath | None = None
-    """From `fedcss pretrain`. Without one, it is fitted on `data.split.public`."""
+    """A whitening from `fedcss pretrain`. Without one, it is fitted on `data.split.public`."""
     components: Annotated[int, Field(ge=1, le=16_384)] = 128
+    """How many of the features' main directions the whitening keeps."""
 
 
 class Adapter(Options):
@@ -212,11 +220,13 @@ class Schedule(Options):
     """The training keys that may differ between step 0 and the later steps."""
 
     rounds: Rounds | None = None
+    """The number of federated rounds in a step."""
     updates: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
-    """The gradient steps of one site in one round; 20 unless `epochs` is given."""
+    """The gradient updates that a site makes in one round: 20, unless `epochs` is given."""
     epochs: Annotated[float, Field(gt=0, le=10_000)] | None = None
-    """In place of `updates`: passes over the current images in one round."""
+    """The passes that a site makes over its current images in a round, in place of `updates`."""
     learning_rate: PositiveFloat | None = None
+    """The head's learning rate at the start of a step. It decays over the step's rounds."""
     encoder_rate_factor: NonNegativeFloat | None = None
     """The encoder learns this many times as fast as the head. 0 freezes it.
 
@@ -238,43 +248,52 @@ def _none_one_or_many(value: Any) -> Any:
 
 
 class Training(Schedule):
-    """Local training. `updates` and `epochs` count within one round at one site."""
+    """How each site trains its network. `updates` and `epochs` count within one round."""
 
     rounds: Rounds = 10
-    """The rounds of each step."""
+    """The number of federated rounds in a step."""
     learning_rate: PositiveFloat = 1e-3
-    """The learning rate at the start of each step."""
+    """The head's learning rate at the start of a step. It decays over the step's rounds."""
     optimizer: Literal["adamw", "sgd"] = "adamw"
-    """SGD has Nesterov momentum 0.9. The state starts afresh in each round."""
+    """The sites' optimiser, which starts afresh in each round. SGD has Nesterov momentum 0.9."""
     weight_decay: NonNegativeFloat = 1e-4
+    """The optimiser's weight decay."""
     batch_size: Annotated[int, Field(ge=2, le=16_384)] = 16
-    """Batches are always full: a small site repeats images under other crops."""
+    """The images in a batch. Batches are always full: a small site repeats its images."""
     milestones: tuple[Fraction, ...] = ()
-    """The shares of a step after which the rate falls tenfold. By default it decays smoothly."""
+    """The shares of a step after which the learning rate falls tenfold, such as `[0.6, 0.9]`.
+
+    Without any, it decays smoothly to 0.
+    """
     dice_weight: Annotated[float, Field(ge=0, le=1000)] = 0.0
     """In segmentation, the weight of a soft Dice loss that is added to the cross-entropy."""
     focal_gamma: Annotated[float, Field(ge=0, le=10)] = 0.0
     """Above 0, the cross-entropy becomes the focal loss with this exponent. 2 is usual."""
     smallest_crop: Annotated[float, Field(ge=0.001, le=1)] = 0.5
-    """The smallest random crop, as a share of the image's area."""
+    """The smallest random crop of a training image, as a share of its area."""
     flips: Literal["horizontal", "both"] = "horizontal"
+    """Whether training images are mirrored at random only left to right, or top to bottom too."""
     augmentations: Annotated[
         tuple[Annotated[SerializeAsAny[Named], chosen("augmentation", "name")], ...],
         BeforeValidator(_none_one_or_many),
     ] = ()
     """Further random changes to the training images and replay, such as `[colour, rotation]`."""
     loss_stride: Annotated[int, Field(ge=1, le=16)] = 1
-    """Losses are computed at every n-th pixel, which is much quicker on a CPU."""
+    """In segmentation, losses read every n-th row and column, which is much quicker on a CPU."""
     views: Annotated[int, Field(ge=1, le=1000)] = 4
-    """With a frozen encoder: the augmented copies of each image that are encoded, once a step."""
+    """How many copies of each image a frozen encoder encodes, once a step, in segmentation.
+
+    The first is the image as it is, and the others are augmented.
+    """
     later: Schedule = Schedule()
-    """Other values for the steps after 0."""
+    """Training keys that have other values in the steps after step 0."""
 
     def frozen_throughout(self) -> bool:
+        """Say whether the encoder is frozen at every step."""
         return all(self.at(step).encoder_rate_factor == 0 for step in (0, 1))
 
     def at(self, step: int) -> "Training":
-        """The settings in force at a step."""
+        """Return the settings that are in force at a step, with `later` applied."""
         changes: dict[str, Any] = self.later.model_dump(exclude_none=True) if step else {}
         if changes.keys() & {"updates", "epochs"}:
             changes = {"updates": None, "epochs": None, **changes}
@@ -282,31 +301,33 @@ class Training(Schedule):
 
 
 class Participation(Options):
-    """Simulated unreliability."""
+    """Which of the sites take part in a round. By default, all that are present do."""
 
     sample: Annotated[float, Field(gt=0, le=1)] = 1.0
     """The share of the present sites that the server asks in each round."""
     dropout: Fraction = 0.0
-    """The chance that a site, once asked, does not answer."""
+    """The chance that a site, once asked for a round, does not answer."""
 
 
 class DifferentialPrivacy(Options):
-    """The Gaussian mechanism, for adding or removing one unit."""
+    """Differential privacy by the Gaussian mechanism, for adding or removing one `unit`."""
 
     epsilon: Annotated[float, Field(ge=0.01, le=1000)] | None = None
-    """The privacy loss that each site may spend over the whole run."""
+    """The privacy loss that each site may spend over the whole run. The noise is set to suit it."""
     noise_multiplier: Annotated[float, Field(ge=0.1, le=1e6)] | None = None
-    """In place of `epsilon`: the noise, in units of the sensitivity."""
+    """The standard deviation of the noise divided by the sensitivity, in place of `epsilon`."""
     delta: Annotated[float, Field(ge=1e-12, le=0.01)] = 1e-5
+    """The delta of (epsilon, delta) privacy. Keep it well below one over the number of units."""
     unit: Literal["image", "group", "site"] = "group"
+    """What is protected: one image, all the images of one group such as a patient, or a site."""
     budget: PositiveFloat | None = None
-    """A site releases nothing that would take its epsilon above this."""
+    """A hard limit: a site releases nothing that would take its epsilon above this."""
     clip: Annotated[float, Field(ge=1e-9, le=1e9)] = 1.0
-    """The largest norm of a unit's gradient, or of a site's change to the weights."""
+    """The largest norm of one unit's gradient or, with `unit: site`, of a site's whole update."""
     sample_rate: Annotated[float, Field(ge=1e-6, le=1)] = 0.1
-    """The chance of each unit to be in an update."""
+    """The chance of each image or group to be drawn for one update of DP-SGD."""
     replay_rate: Annotated[float, Field(gt=0, le=1)] = 0.1
-    """The chance of each image to become a source of replay."""
+    """The chance of each image to become a source of replay, as the best cannot be picked."""
 
     @model_validator(mode="after")
     def _one_strength(self) -> Self:
@@ -316,13 +337,14 @@ class DifferentialPrivacy(Options):
 
 
 class Privacy(Options):
-    """What the gate holds back."""
+    """The defences that act on whatever leaves a site."""
 
     min_count: PositiveInt = 10
-    """Statistics of a class with fewer groups at a site are withheld."""
+    """A site withholds the statistics of a class if it has fewer groups of it than this."""
     dp: DifferentialPrivacy | None = None
+    """Differential privacy, such as `{epsilon: 8}`. By default there is none."""
     secure_aggregation: bool = False
-    """The server sees only the sum of the sites' uploads."""
+    """Whether uploads are masked, so that the server sees only their sum over the sites."""
 
     @property
     def record_dp(self) -> DifferentialPrivacy | None:
@@ -345,12 +367,13 @@ class Evaluation(Options):
     """Scores beyond the usual ones."""
 
     corruptions: Annotated[tuple[Corruption, ...], BeforeValidator(_corruptions)] = ()
-    """Applied to the test images after the last step. `all` stands for all 18."""
+    """The corruptions under which the last model is scored too. `all` stands for all 18."""
     severities: Annotated[
         tuple[Annotated[int, Field(ge=1, le=5)], ...], BeforeValidator(as_list), Field(min_length=1)
     ] = (1, 2, 3, 4, 5)
+    """The strengths at which each of the `corruptions` is applied, from 1, the mildest, to 5."""
     groups: dict[Name, Names] = Field(default_factory=dict)
-    """Sets of classes whose mean score is reported."""
+    """Named sets of classes whose mean score is reported, such as `{tumours: [cancer, HGD]}`."""
     every: PositiveInt | None = None
     """Score the validation images after every n-th round too, for `rounds.csv`."""
 
@@ -364,30 +387,44 @@ class Resources(Options):
     """What one site may use while it works. By default the machine is shared out evenly."""
 
     cpus_per_site: PositiveInt | None = None
-    """Threads. The rounding of sums depends on it, so a resumed run keeps its number."""
+    """The threads of one site. Rounding depends on them, so a resumed run keeps its number."""
     gpus_per_site: Fraction | None = None
-    """The share of one GPU. 0 keeps to the CPU."""
+    """The share of one GPU that a site may use. With 0, sites keep to the CPU."""
 
 
 class Settings(Options):
     """A scenario without its sites."""
 
     name: Name
-    """The name of the run and its folder. By default, the file's stem."""
+    """The name of the run and its folder. By default, that of the file without its suffix."""
     description: Annotated[str, BeforeValidator(lambda text: "" if text is None else text)] = ""
+    """Free text about the scenario. It has no effect on the run."""
     task: Task
+    """Whether the model labels every pixel, or each image as a whole."""
     seed: NonNegativeInt = 0
-    """The seed of training, generators and participation; never of privacy noise."""
+    """The seed of training, generators and participation. Privacy noise never depends on it."""
     data: AnyData
+    """Where the images and labels are, and how they are read and split."""
     model: Model = Model()
+    """The network that is trained, or the frozen one that extracts features."""
     strategy: Annotated[SerializeAsAny[Named], chosen("strategy", "name")]
+    """The continual learning method, with its own keys, such as `{name: plop, pod: 0.02}`."""
     aggregation: Annotated[
         SerializeAsAny[Named],
         chosen("aggregator", "name", default="fedavg", segmentation="class_aware"),
         Field(default_factory=dict, validate_default=True),
     ]
+    """How the server joins the sites' weights.
+
+    The default is `class_aware` in segmentation, and `fedavg` in classification.
+    """
     training: Training = Training()
+    """How each site trains, under a strategy that trains a network."""
     participation: Participation = Participation()
+    """Which of the sites take part in each round. By default, all that are present do."""
     privacy: Privacy = Privacy()
+    """The defences that act on whatever leaves a site."""
     evaluation: Evaluation = Evaluation()
+    """What is scored beyond the usual scores after each step."""
     resources: Resources = Resources()
+    """What each site may use of the machine. By default it is shared out evenly."""
