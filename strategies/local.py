@@ -6,10 +6,10 @@ from fedcss.strategies.finetune import Finetune, FinetuneClassifier
 class Local(Finetune):
     """Each site fine-tunes a model of its own, and sends nothing."""
 
-    shares = False
+    uploads = ()
 
 
 class LocalClassifier(FinetuneClassifier):
     """Each site fine-tunes a model of its own, and sends nothing."""
 
-    shares = False
+    uploads = ()

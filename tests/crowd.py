@@ -15,9 +15,9 @@ def wait_for_the_others(request):
     deadline = time.monotonic() + 120
     while time.monotonic() < deadline:
         if len(list(request.folder.glob("here-*"))) == SITES:
-            return Reply("met")
+            return Reply(("met",))
         time.sleep(0.1)
-    return Reply("alone")
+    return Reply(("alone",))
 
 
 def meet(folder, scratch, send):
@@ -28,7 +28,7 @@ def meet(folder, scratch, send):
             Request(f"site {at}", at, folder, "train", 0, 0, None, folder / f"here-{at}")
             for at in range(SITES)
         ]
-        send([reply.kind for reply in transport.exchange(requests)])
+        send([reply.kinds[0] for reply in transport.exchange(requests)])
 
     resources = Resources(cpus_per_site=1, gpus_per_site=0)
     simulation.cpu_count = lambda: SITES

@@ -118,7 +118,7 @@ def test_the_contract(case, on_ray, tmp_path, monkeypatch):
     assert tiny.outputs(result.path) == tiny.outputs(on_ray[case].path)
 
     settings = fedcss.load_scenario(path)
-    declared = {kind.name: set(kind.fields) for kind in strategy_of(settings).sends(settings)}
+    declared = {kind.name: set(kind.fields) for kind in strategy_of(settings).uploads}
     sent = result.messages.query("receiver == 'server' and kind != 'evaluation'")
     assert set(sent.kind) == set(declared)
     assert all(set(row.fields.split()) <= declared[row.kind] for row in sent.itertuples())

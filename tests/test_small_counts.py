@@ -175,5 +175,5 @@ def test_icarl_sends_no_sum_that_differs_from_an_earlier_one_by_an_image_or_two(
         training={"rounds": 1, "updates": 1, "encoder_rate_factor": 0},
         privacy={"min_count": 3},
     )
-    first, second = (load_file(result.path / f"private/record/{n}-0-1.safetensors") for n in (0, 1))
+    first, second = map(load_file, sorted(result.path.glob("private/record/*-exemplar_sums.*")))
     assert len(first) == 3 and list(second) == ["class:angioma/sums"]

@@ -63,7 +63,7 @@ class Case:
 
         A run that release 0.1.0 began has a record only from where a later one resumed it.
         """
-        kinds = {kind.name for kind in self.strategy.sends(self.settings)}
+        kinds = {kind.name for kind in self.strategy.uploads}
         client_indices = {site: client_index for client_index, site in enumerate(self.holdings)}
         needed = {f"{step.index}-model" for step in self.steps[:-1]} | {
             f"{row['step']}-{client_indices[row['sender']]}"

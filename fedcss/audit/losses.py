@@ -46,14 +46,16 @@ class LossTests:
     def _uploaded(self) -> Iterator[tuple[Step, str, Arrays]]:
         """The model that each site's own uploads amount to, at each step."""
         case = self.case
-        if WEIGHTS in case.strategy.sends(case.settings):
+        if WEIGHTS in case.strategy.uploads:
             for step, (site,), arrays in case.uploads("last"):
                 base = case.model_after(step, site) or case.model_after(case.steps[-1], site) or {}
                 yield step, site, base | arrays
             return
         server, models = case.strategy.server(case.settings), dict[str, Arrays]()
         for step, (site,), arrays in case.uploads("0"):
-            models[site] = server.aggregate(models.get(site, {}), [Payload("", arrays)], step, 0)
+            models[site] = server.aggregate(
+                models.get(site, {}), [Payload(case.strategy.uploads[0].name, arrays)], step, 0
+            )
             yield step, site, models[site]
 
     def _judge(self, step: Step, site: str, losses: Tensor | None) -> Iterator[MembershipScore]:

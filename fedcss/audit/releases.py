@@ -47,7 +47,7 @@ def releases(case: Case, observer: Observer) -> list[Release]:
     assert isinstance(method, FrozenMethod)
     uploads = case.uploads("0") if case.recorded else ()
     sent = [(one.step, release) for one in uploads for release in _parts(case, one)]
-    if observer == "server" or (sent and not method.sends(case.settings)[0].additive):
+    if observer == "server" or (sent and not method.uploads[0].additive):
         return [release for _, release in sent]
     if observer == "holder":
         return list(_final(case, [release for _, release in sent]))

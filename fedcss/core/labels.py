@@ -5,7 +5,7 @@ import unicodedata
 from decimal import Decimal
 from functools import lru_cache
 from typing import Literal
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 Task = Literal["segmentation", "classification"]
 
@@ -53,3 +53,8 @@ def fold(name: str) -> str:
 def class_key(name: str) -> str:
     """Spell a class name so that it can stand inside the name of an array or a parameter."""
     return "class:" + quote(name, safe="").replace(".", "%2E")
+
+
+def class_name(key: str) -> str:
+    """Return the name that `class_key` has spelt."""
+    return unquote(key.removeprefix("class:"))

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedcss.core.labels import ALL, class_key
-from fedcss.core.payloads import Arrays, Kind
+from fedcss.core.payloads import OF_KIND, WEIGHTS, Arrays, Kind
 from fedcss.engine import secure
 from fedcss.engine.channel import TOO_FEW_GROUPS, Channel, Upload
+from fedcss.engine.gate import part_name
 from fedcss.engine.plan import strategy_of
 from fedcss.method.statistics.base import FrozenMethod
 from fedcss.scenario.settings import Settings
@@ -21,13 +22,15 @@ ONLY_ONE_SITE = "only one site"
 def masks_statistics(settings: Settings) -> bool:
     """Whether sites send statistics, and the server is to see only their sum."""
     method = strategy_of(settings)
-    return isinstance(method, FrozenMethod) and (
-        settings.privacy.secure_aggregation or method.counts_first(settings)
-    )
+    if settings.privacy.secure_aggregation:
+        return any(kind != WEIGHTS for kind in method.uploads)
+    return isinstance(method, FrozenMethod) and method.counts_first(settings)
 
 
 @dataclass(frozen=True)
 class Collector:
+    """It asks the sites to train for one round, and gets what the server may read of that."""
+
     settings: Settings
     step: Step
     channel: Channel
@@ -38,6 +41,7 @@ class Collector:
 
     @property
     def answering(self) -> list[str]:
+        """The sites that are asked, and do answer."""
         return [site for site in self.asked if site not in self.silent]
 
     @property
@@ -47,7 +51,7 @@ class Collector:
         return 2 if method and method.counts_first(self.settings) else 1
 
     def collect(self, model_file: Path) -> list[Upload]:
-        """What the server gets to read: each site's upload, or one that stands for their sum."""
+        """What the server gets to read: each site's payloads, or a sum for each kind."""
         secure_aggregation, sites = self.settings.privacy.secure_aggregation, self.answering
         if secure_aggregation and len(sites) < 2:
             for site in sites:
@@ -61,7 +65,7 @@ class Collector:
         return uploads
 
     def _add_up(self, model_file: Path) -> list[Upload]:
-        channel, kind = self.channel, self._kinds[0].name
+        channel = self.channel
         client_indices = [channel.client_indices[site] for site in self.answering]
         adder, layout = (
             secure.Adder(self.protocol, client_indices, channel.relay),
@@ -76,15 +80,17 @@ class Collector:
                     layout = self._layout(model_file, lone)
                     contributors = adder.contributors(layout)
             self._record_withheld(lone, ONLY_ONE_SITE)
-            if self._kinds[0].per_class:
-                empty = {part for part, sites in contributors.items() if not sites}
-                self._record_withheld(empty - lone, TOO_FEW_GROUPS)
+            empty = {part for part, sites in contributors.items() if not sites}
+            counted = {part for part in empty if not self._kind_of(part).model_shaped}
+            self._record_withheld(counted - lone, TOO_FEW_GROUPS)
         left_out = {part for part, sites in contributors.items() if sites < 2}
-        if not (total := adder.total(kind, layout, left_out)):
-            return []
-        self._record(ALL, kind, min((n for n in contributors.values() if n > 1), default=1))
-        save_arrays(path := channel.spool / "sum.safetensors", total)
-        return [Upload("", kind, path)]
+        uploads = []
+        for at, total in enumerate(adder.total(self._kinds[0].name, layout, left_out)):
+            behind = (n for p, n in contributors.items() if self._kind_of(p).name == total.kind)
+            self._record(ALL, total.kind, min((n for n in behind if n > 1), default=1))
+            save_arrays(path := channel.spool / f"sum-{at}.safetensors", total.arrays)
+            uploads.append(Upload(ALL, total.kind, path))
+        return uploads
 
     def _layout(self, model_file: Path, withheld: Collection[str] = ()) -> Arrays:
         """Have the sites make their uploads and hold them back. Returns the names and shapes."""
@@ -98,8 +104,10 @@ class Collector:
         privacy, noise, counted = self.settings.privacy, "none", "nothing"
         if privacy.dp:
             noise = "site" if privacy.record_dp else "server"
-        if any(one.per_class for one in self._kinds if one.name == kind):
+        if (declared := self.channel.gate.declared(kind)).per_class:
             counted = "noisy groups" if privacy.dp else "groups"
+        elif not (declared.model_shaped or privacy.dp):
+            counted = "site groups"
         when = self.step.index, self.channel.round
         release = Release(*when, sender, kind, sites, noise, counted)
         if release not in self.channel.entry.releases:
@@ -107,12 +115,20 @@ class Collector:
 
     def _record_withheld(self, parts: Collection[str], reason: str) -> None:
         names = {class_key(name): name for name in (ALL, *self.step.classes)}
-        for name in sorted({names.get(part.removeprefix("classifier."), "") for part in parts}):
+        found = set()
+        for part in parts:
+            kind, key = self._kind_of(part), part.rpartition(OF_KIND)[2].removeprefix("classifier.")
+            label = names.get(key, "" if kind == WEIGHTS else ALL)
+            found.add(part_name(kind, label, beside=OF_KIND in part))
+        for name in sorted(found):
             self.channel.withheld(ALL, name, reason)
+
+    def _kind_of(self, part: str) -> Kind:
+        return self.channel.gate.declared(part.rpartition(OF_KIND)[0] or self._kinds[0].name)
 
     @property
     def _kinds(self) -> tuple[Kind, ...]:
-        return strategy_of(self.settings).sends(self.settings)
+        return strategy_of(self.settings).uploads
 
     @property
     def _statistics(self) -> FrozenMethod | None:

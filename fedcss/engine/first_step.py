@@ -10,6 +10,7 @@ from fedcss.core.seeds import digest
 from fedcss.core.version import class_digest, code_digest, is_plug_in
 from fedcss.device import arithmetic
 from fedcss.engine.loop import Federation
+from fedcss.method.protocol import EXTRA_HOOKS
 from fedcss.models.backbones import weights_digest
 from fedcss.scenario.options import groups_in
 from fedcss.store.arrays import load_arrays, save_arrays
@@ -27,7 +28,8 @@ def share_first_step(federation: Federation) -> bool:
     plug_in = any(  # Its code may read anything. Only a generator has no part in step 0.
         is_plug_in(type(keys)) for at, keys in groups_in(scenario) if at != ("strategy", "replay")
     )
-    unique = scenario.privacy.dp or plug_in or federation.strategy.personal(scenario)
+    hooked = federation.strategy.defines(*EXTRA_HOOKS)
+    unique = scenario.privacy.dp or plug_in or hooked or federation.strategy.personal(scenario)
     unshared = unique or scenario.evaluation.every or federation.strategy.first_step() is None
     if len(journal.entries) >= stages or unshared:
         return False
@@ -73,7 +75,7 @@ def _key(federation: Federation) -> str:
         scenario.data.image_size,
         weights_digest(scenario.model),
         step,
-        federation.strategy.sends(scenario),
+        federation.strategy.uploads,
         sites,
         arithmetic(),
         federation.transport.place,

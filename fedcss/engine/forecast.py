@@ -4,12 +4,48 @@ from collections.abc import Iterator
 
 from fedcss.aggregators.base import aggregator_of
 from fedcss.core.labels import BACKGROUND
+from fedcss.core.payloads import WEIGHTS
 from fedcss.data.view import training_view
+from fedcss.engine.collection import masks_statistics
 from fedcss.engine.plan import Plan, privacy_terms, strategy_of
 from fedcss.method.weights.base import WeightsMethod
 from fedcss.privacy.min_count import releasable
 from fedcss.scenario.options import Problem
 from fedcss.scenario.timeline import Step
+
+
+def payload_conflicts(plan: Plan) -> Iterator[Problem]:
+    """Every payload must be covered by each defence that is turned on, whatever its base class."""
+    scenario, strategy = plan.scenario, strategy_of(plan.scenario)
+    name, kinds = strategy.name, [kind.name for kind in strategy.uploads]
+    if WEIGHTS.name in kinds[1:] or len(set(kinds)) < len(kinds):
+        cause = f"{name} must declare each kind in `uploads` once, and WEIGHTS first"
+        yield ("strategy", "name"), cause
+    if scenario.privacy.dp and (kinds[1:] or strategy.defines("extra_uploads")):
+        extra = f"'{kinds[1]}'" if kinds[1:] else "extra_uploads"
+        cause = f"accounts for one payload in a round, so {name}'s {extra} would escape it"
+        yield ("privacy", "dp"), cause
+    for kind in strategy.uploads if masks_statistics(scenario) else ():
+        if kind != WEIGHTS and not kind.additive:
+            cause = f"gives the server only a sum, and {name}'s '{kind.name}' does not add"
+            yield ("privacy", "secure_aggregation"), cause
+    if _hides_senders(plan) and strategy.defines("personalise"):
+        cause = f"gives the server only the sites' sum, from which {name} cannot personalise"
+        yield ("privacy",), cause
+
+
+def payload_remarks(plan: Plan) -> Iterator[str]:
+    """What a defence takes away from a strategy's own aggregation."""
+    if _hides_senders(plan) and strategy_of(plan.scenario).defines("aggregate"):
+        yield (
+            "the strategy's aggregate gets one sum of each kind, from the sender 'all', so it "
+            "cannot weigh one site against another"
+        )
+
+
+def _hides_senders(plan: Plan) -> bool:
+    privacy = plan.scenario.privacy
+    return bool(privacy.secure_aggregation or (privacy.dp and not privacy.record_dp))
 
 
 def budget_conflicts(plan: Plan) -> Iterator[Problem]:
@@ -37,7 +73,7 @@ def secure_sum_remarks(plan: Plan) -> Iterator[str]:
         return
     for step in plan.steps:
         present = [name for name, site in plan.sites.items() if site.present(step.index)]
-        if isinstance(strategy, WeightsMethod):
+        if isinstance(strategy, WeightsMethod) and strategy.shares:
             rows = {site: _trained_rows(plan, site, step, strategy.marginal) for site in present}
             parts = {site: names for site, names in rows.items() if names is not None}
             if len(parts) == 1:

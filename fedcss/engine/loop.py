@@ -13,7 +13,18 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fedcss.core.payloads import MEMORY, WEIGHTS, Arrays, Payload, added, without
+from fedcss.core.labels import ALL
+from fedcss.core.payloads import (
+    MEMORY,
+    STATE,
+    WEIGHTS,
+    Arrays,
+    Payload,
+    added,
+    prefixed,
+    under,
+    without,
+)
 from fedcss.core.seeds import derive_seed
 from fedcss.engine import secure
 from fedcss.engine.channel import BUDGET_SPENT, Channel, Upload
@@ -23,6 +34,8 @@ from fedcss.engine.ledger import secret_in
 from fedcss.engine.messages import Transport
 from fedcss.engine.own_models import own_model
 from fedcss.engine.plan import Plan, privacy_terms, strategy_of
+from fedcss.method.extras import ExtendedServer
+from fedcss.method.records import UploadRecord
 from fedcss.privacy.noise import Mechanism, noisy_mean
 from fedcss.scenario.timeline import Step
 from fedcss.store.arrays import arrays_digest, load_arrays, save_arrays
@@ -32,13 +45,15 @@ from fedcss.store.run_folder import SUM, RunFolder
 
 
 class Stage(NamedTuple):
+    """A part of a run that ends in a checkpoint."""
+
     kind: Literal["open", "round", "close"]
     step: Step
     round: int
 
 
 class Federation:
-    """Takes a run from wherever its journal ends."""
+    """The server's side of a run, which it takes up wherever the journal ends."""
 
     def __init__(
         self,
@@ -51,7 +66,7 @@ class Federation:
         self.plan, self.folder, self.show = plan, folder, show
         self.transport, self.secure_sum = transport, secure_sum
         self.strategy = strategy_of(plan.scenario)
-        self.server = self.strategy.server(plan.scenario)
+        self.server = ExtendedServer(self.strategy, plan.scenario)
         self.gate = Gate(plan.scenario)
         self.journal = Journal(folder.private / "journal")
         self.client_indices = {site: client_index for client_index, site in enumerate(plan.clients)}
@@ -63,6 +78,7 @@ class Federation:
         """What the stage in hand has done so far."""
 
     def rounds(self, step: Step) -> int:
+        """Return the number of rounds in a step."""
         return self.strategy.rounds(self.plan.scenario, step)
 
     def advance(self) -> Stage:
@@ -72,7 +88,13 @@ class Federation:
         self.entry = Entry(number - 1 if stage.kind == "close" else number)
         when = stage.step.index, stage.round
         channel = Channel(
-            self.transport, self.gate, self.folder, self.client_indices, *when, self.entry
+            self.transport,
+            self.gate,
+            self.server,
+            self.folder,
+            self.client_indices,
+            *when,
+            self.entry,
         )
         {"open": self._open, "round": self._round, "close": self._close}[stage.kind](stage, channel)
         self.journal.commit(self.entry)
@@ -136,7 +158,8 @@ class Federation:
                     totals = added([totals, scores])
             self.entry.totals = {name: array.tolist() for name, array in totals.items()}
             if stage.step != self.plan.steps[-1]:
-                model = without(MEMORY, load_arrays(model_file))
+                model = load_arrays(model_file)
+                model = without(MEMORY, model) | prefixed(STATE, under(STATE, model))
                 save_arrays(self.folder.record(stage.step.index, "model"), model)
 
     @property
@@ -175,13 +198,14 @@ class Federation:
         weights = [upload.arrays for upload in uploads]
         inputs = [arrays_digest(arrays) for arrays in (moving, *weights)]
         random = mechanism.stream(step.index, stage.round, inputs, terms.dp, multiplier, places)
-        return [Payload(WEIGHTS.name, noisy_mean(weights, moving, places, mechanism, random))]
+        mean = noisy_mean(weights, moving, places, mechanism, random)
+        return [Payload(WEIGHTS.name, mean, sender=ALL)]
 
     def _record(self, stage: Stage, upload: Upload) -> None:
-        """For the audit. Of weights, only a site's last upload in each step is kept."""
-        sender = self.client_indices.get(upload.site, SUM)
-        when = "last" if upload.kind == WEIGHTS.name else stage.round
-        path = self.folder.record(stage.step.index, f"{sender}-{when}")
+        """Keep an upload for the audit."""
+        client = self.client_indices.get(upload.site, SUM)
+        record = UploadRecord(self.strategy, self.folder)
+        path = record.file(stage.step.index, stage.round, client, upload.kind)
         private_folder(path.parent)
         path.unlink(missing_ok=True)  # Renaming over a file would flush the new one to disk.
         upload.file.rename(path)

@@ -25,19 +25,25 @@ class Request:
     download: Path | None
     """The global model, if it is sent."""
     upload: Path
-    """Where the site is to put its answer."""
+    """Where the site is to put the first payload of its answer."""
     masked: bool = False
     """The site is to hold its upload back for a secure sum."""
     withheld: tuple[str, ...] = ()
     """The keys of the classes that the secure sum will leave out."""
+    extras: Path | None = None
+    """The payloads that are sent beside the model, if there are any, packed into one file."""
+
+    def upload_file(self, position: int) -> Path:
+        """Name the file of one of the answer's payloads."""
+        return self.upload.with_stem(f"{self.upload.stem}+{position}") if position else self.upload
 
 
 @dataclass(frozen=True)
 class Reply:
     """From a site to the server."""
 
-    kind: str | None = None
-    """The kind of the upload, if there is one."""
+    kinds: tuple[str, ...] = ()
+    """The kind of each payload that the site has put in a file."""
     problems: tuple[str, ...] = ()
     bad_input: bool = False
     damaged: bool = False
@@ -46,12 +52,12 @@ class Reply:
     """What the site has spent so far, if this reply has cost it privacy."""
     budget_spent: bool = False
     withheld: tuple[str, ...] = ()
-    """The classes of which the site has fewer groups than privacy.min_count, or none."""
+    """The classes and payloads behind which the site has fewer groups than privacy.min_count."""
     lacks_previous: bool = False
     """The site cannot read its copy of the previous step's model, and has done nothing."""
 
     def or_raise(self, request: Request) -> "Reply":
-        """A failed site fails the run."""
+        """Return the reply, or raise the site's problems: a failed site fails the run."""
         if self.bad_input:
             raise InputError(*self.problems)
         if self.problems:

@@ -26,8 +26,9 @@ class Withheld(NamedTuple):
 
 
 def strategy_of(settings: Settings) -> Strategy:
+    """Return the algorithm that a scenario's `strategy` stands for."""
     assert isinstance(settings.strategy, Strategy)
-    return settings.strategy
+    return settings.strategy.resolved(settings)
 
 
 def privacy_terms(settings: Settings, steps: Sequence[Step]) -> Terms | None:
@@ -36,7 +37,7 @@ def privacy_terms(settings: Settings, steps: Sequence[Step]) -> Terms | None:
         return None
     strategy = strategy_of(settings)
     releases = sum(strategy.rounds(settings, s) * strategy.exposures(settings, s) for s in steps)
-    sampled = settings.privacy.record_dp and WEIGHTS in strategy.sends(settings)
+    sampled = settings.privacy.record_dp and WEIGHTS in strategy.uploads
     return Terms(
         dp, dp.sample_rate if sampled else 1, 1 if strategy.uses_units_once() else releases
     )
@@ -117,7 +118,7 @@ class Plan:
 
         Under differential privacy a noisy count decides, and the true ones must not be told.
         """
-        kinds = strategy_of(self.scenario).sends(self.scenario)
+        kinds = strategy_of(self.scenario).uploads
         if self.scenario.privacy.dp or not (kinds and kinds[0].per_class):
             return []
         withheld = []

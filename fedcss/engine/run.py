@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fedcss.core.errors import DamagedFileError, RunError
-from fedcss.core.payloads import MEMORY, Arrays, without
+from fedcss.core.payloads import Arrays
 from fedcss.device import unused_gpu, within
 from fedcss.engine import results
 from fedcss.engine.events import Note, Notify, Progress
@@ -16,6 +16,7 @@ from fedcss.engine.messages import Transport, WorkerLostError
 from fedcss.engine.own_models import own_model
 from fedcss.engine.plan import Plan, strategy_of
 from fedcss.engine.secure import SecureSum
+from fedcss.method.extras import ExtendedServer
 from fedcss.store.arrays import load_arrays, save_arrays
 from fedcss.store.run_folder import FORMAT, RunFolder
 
@@ -112,7 +113,8 @@ def _run_stages(
                 if federation.advance().kind == "close":
                     results.write_tables(plan, folder, journal.entries)
         results.write_tables(plan, folder, journal.entries)
-        _write_models(plan, folder, without(MEMORY, load_arrays(journal.model_file)))
+        with within(plan.scenario.resources):
+            _write_models(plan, folder, federation.server, load_arrays(journal.model_file))
         folder.write_summary(
             summary | results.outcome(plan, journal.entries) | {"status": "complete"}
         )
@@ -132,13 +134,12 @@ def _remove(folder: RunFolder, *patterns: str) -> None:
             shutil.rmtree(path)
 
 
-def _write_models(plan: Plan, folder: RunFolder, model: Arrays) -> None:
+def _write_models(plan: Plan, folder: RunFolder, server: ExtendedServer, model: Arrays) -> None:
     """Real sites keep their own models in their own folders."""
-    with within(plan.scenario.resources):
-        model = strategy_of(plan.scenario).whole(plan.scenario, model)
-    if not (plan.holdings and strategy_of(plan.scenario).personal(plan.scenario)):
-        save_arrays(folder.model, model, private=False)
+    at_sites = plan.holdings and server.strategy.personal(plan.scenario)
+    if not (at_sites or server.strategy.defines("personalise")):
+        save_arrays(folder.model, server.final(model), private=False)
         return
     for site in plan.sites:
-        own = own_model(plan, folder, site, plan.steps[-1], model)
+        own = own_model(plan, folder, site, plan.steps[-1], server.final(model, site))
         save_arrays(folder.own_model(site), own, private=False)

@@ -2,7 +2,8 @@
 
 An upload has parts: a class's sums, a classifier row, or an array of another layer. The sites first
 add up how many of them contribute to each part. Only then are the parts themselves added, so that
-one with a single contributor can be left out, and the server does not learn whose it was.
+one with a single contributor can be left out, and the server does not learn whose it was. The
+payloads of a round go into one sum, in which all but the first declared kind prefix their names.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -16,7 +17,16 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from fedcss.aggregators.fedavg import FedAvg
-from fedcss.core.payloads import WEIGHTS, Arrays, Payload, prefixed, under
+from fedcss.core.payloads import (
+    OF_KIND,
+    WEIGHTS,
+    Arrays,
+    Payload,
+    packed,
+    prefixed,
+    under,
+    unpacked,
+)
 from fedcss.engine.gate import LAYOUT, MASKED
 from fedcss.engine.messages import Request
 from fedcss.engine.plan import strategy_of
@@ -51,9 +61,10 @@ class SecureSum(Protocol):
 
 
 def part_of(name: str) -> str:
-    """The part that an array, or a term of a mean of weights, belongs to."""
+    """Name the part that an array, or a term of a mean of weights, belongs to."""
+    kind, separator, name = name.rpartition(OF_KIND)
     name = name.removeprefix(addends.TOTAL).removeprefix(addends.WEIGHT)
-    return addends.mean_of(name.partition("/")[0])
+    return kind + separator + addends.mean_of(name.partition("/")[0])
 
 
 def hold_back(
@@ -61,22 +72,26 @@ def hold_back(
     request: Request,
     step: Step,
     model: Arrays,
-    made: Payload | None,
-    released: Payload | None,
-) -> Payload | None:
+    payloads: Sequence[tuple[Payload, Payload]],
+) -> Payload:
     """At a site: keep an upload for the sum, and answer with nothing but names and shapes.
 
-    `made` is the strategy's upload, and `released` is what the gate has let through of it.
+    `payloads` pairs each one that the strategy has made with what the gate has let through of it.
     """
-    terms, layout = released.arrays if released else {}, made.arrays if made else {}
-    own = [name for name, array in terms.items() if array.any()]
-    if made and made.kind == WEIGHTS.name:
-        assert isinstance(settings.aggregation, FedAvg)
-        weight = settings.aggregation.weight(terms)
-        trained = made.arrays.keys() & model.keys() if weight else ()
-        own = [name for name in trained if not made.arrays[name].cpu().equal(model[name])]
-        layout = addends.weighted(strategy_of(settings).moving(settings, model, step), 1)
-        terms = addends.weighted(terms, weight)
+    strategy, found = strategy_of(settings), []
+    for made, released in payloads:
+        terms, layout = released.arrays, made.arrays
+        own = {name: array for name, array in terms.items() if array.any()}
+        if made.kind == WEIGHTS.name:
+            assert isinstance(settings.aggregation, FedAvg)
+            weight = settings.aggregation.weight(terms)
+            trained = made.arrays.keys() & model.keys() if weight else ()
+            own = {n: model[n] for n in trained if not made.arrays[n].cpu().equal(model[n])}
+            layout = addends.weighted(strategy.moving(settings, model, step), 1)
+            terms = addends.weighted(terms, weight)
+        found.append([Payload(made.kind, arrays) for arrays in (terms, layout, own)])
+    plain = strategy.uploads[0].name
+    terms, layout, own = (packed((one[at] for one in found), plain) for at in range(3))
     ones = {part_of(name): torch.ones(1) for name in own}
     save_arrays(_scratch(request, "addends"), terms | prefixed(CONTRIBUTES, ones))
     empty = {
@@ -113,14 +128,21 @@ class Adder:
         ones = self._sum({CONTRIBUTES + part_of(name): [1] for name in layout})
         return {part: round(total.item()) for part, total in under(CONTRIBUTES, ones).items()}
 
-    def total(self, kind: str, layout: Arrays, left_out: Collection[str]) -> Arrays:
-        """The one upload that stands for all the sites', without the parts that are left out."""
+    def total(self, plain: str, layout: Arrays, left_out: Collection[str]) -> list[Payload]:
+        """Return a payload of each kind that stands for all the sites', without some parts.
+
+        `plain` is the kind whose arrays have no prefix.
+        """
         wanted = (name for name in layout if part_of(name) not in left_out)
         total = self._sum({name: list(layout[name].shape[1:]) for name in wanted})
-        if kind == WEIGHTS.name:
-            return addends.weighted_mean(total)
         sent = {part_of(name) for name, array in total.items() if array.any()}
-        return {n: a.to(layout[n].dtype) for n, a in total.items() if part_of(n) in sent}
+        kept = {n: a.to(layout[n].dtype) for n, a in total.items() if part_of(n) in sent}
+        return [
+            Payload(one.kind, addends.weighted_mean(one.arrays))
+            if one.kind == WEIGHTS.name
+            else one
+            for one in unpacked(kept, plain)
+        ]
 
     def _sum(self, shapes: addends.Shapes) -> Arrays:
         sums = []

@@ -1,8 +1,8 @@
 """What the engine asks of a strategy. Importing this loads no torch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -12,6 +12,7 @@ from fedcss.core.payloads import Arrays, Kind, Payload
 from fedcss.core.seeds import derive_seed
 from fedcss.core.version import code_digest
 from fedcss.data.view import View
+from fedcss.method.rounds import ServerRound, SiteRound
 from fedcss.scenario.options import Problem
 from fedcss.scenario.settings import Named, Settings
 from fedcss.scenario.timeline import Step
@@ -46,9 +47,14 @@ class ClientContext:
     """The source of noise, under differential privacy for images or groups."""
     withheld: tuple[str, ...] = ()
     """The keys of the classes that a secure sum leaves out, because only one site has them."""
+    received: Mapping[str, Payload] = field(default_factory=dict)
+    """What the strategy's `extra_downloads` has sent for this round, by the name of its kind."""
+    state: Arrays = field(default_factory=dict)
+    """What the strategy's `extra_uploads` has kept at the site in earlier rounds."""
 
     @property
     def step(self) -> Step:
+        """The present step."""
         return self.steps[-1]
 
     def teacher(self) -> Arrays:
@@ -83,8 +89,8 @@ class Client(ABC):
     """The part of a strategy that runs at a site, where the images are."""
 
     @abstractmethod
-    def train(self, round_index: int, model: Arrays) -> Payload | None:
-        """Work for one round, and return the upload, or None to send nothing.
+    def train(self, round_index: int, model: Arrays) -> Payload | Sequence[Payload] | None:
+        """Work for one round, and return a payload, several of different kinds, or None.
 
         `model` holds the arrays of the global model that the strategy `receives`.
         """
@@ -110,7 +116,11 @@ class Server(ABC):
     def aggregate(
         self, model: Arrays, uploads: Iterable[Payload], step: Step, round_index: int
     ) -> Arrays:
-        """Return the model after a round. The uploads come in site order; there may be none."""
+        """Return the model after a round.
+
+        The payloads come in site order, each with its `sender`, and there may be none. Arrays whose
+        names begin with `server.` are checkpointed with the model, but never sent or exported.
+        """
 
 
 class Predictor(ABC):
@@ -126,6 +136,10 @@ class Predictor(ABC):
     @abstractmethod
     def module(self) -> "nn.Module":
         """Return the same model as one network, on (images, 3, height, width) from 0 to 255."""
+
+
+EXTRA_HOOKS = ("extra_uploads", "extra_downloads", "aggregate", "personalise")
+"""The hooks that add to the rounds of any strategy, whatever its client and server are."""
 
 
 def is_shipped(cls: type) -> bool:
@@ -144,7 +158,12 @@ class Strategy(Named):
 
     task: ClassVar[Task]
     uploads: ClassVar[tuple[Kind, ...]]
-    """The kinds of message that a site may send. The gate refuses any other."""
+    """The kinds of payload that a site may send, with the usual one first.
+
+    The gate refuses any other. Make this a property if it depends on the strategy's keys.
+    """
+    downloads: ClassVar[tuple[Kind, ...]] = ()
+    """The kinds of payload that `extra_downloads` may send. The gate refuses any other."""
     distils: ClassVar[bool] = False
     """Set this to have sites sent the previous step's model, as a teacher, when a step begins."""
     pooled: ClassVar[bool] = False
@@ -162,9 +181,45 @@ class Strategy(Named):
         """Whether a user's own code defines any of these hooks."""
         return any(not is_shipped(one) for hook in hooks for one in cls.authors(hook))
 
-    def sends(self, settings: Settings) -> tuple[Kind, ...]:
-        """Return `uploads`. Override this if the kinds of message depend on the settings."""
-        return self.uploads
+    @classmethod
+    def defines(cls, *hooks: str) -> bool:
+        """Whether any of these hooks of `Strategy` has been overridden, by whomever."""
+        return any(getattr(cls, hook) is not getattr(Strategy, hook) for hook in hooks)
+
+    def resolved(self, settings: Settings) -> "Strategy":
+        """Return the algorithm that the settings pick, if one name stands for several."""
+        return self
+
+    def extra_uploads(self, site: SiteRound) -> Iterable[Payload]:
+        """Return payloads to send beside the usual one, each of a kind in `uploads`.
+
+        A site calls this after its work in a round, unless it had nothing to work on.
+        """
+        return ()
+
+    def extra_downloads(self, model: Arrays, site: str, state: Arrays) -> Iterable[Payload]:
+        """Return payloads for a site to train with, each of a kind in `downloads`.
+
+        The server calls this before every round, with its `state`. A loss finds the payloads in
+        `batch.received`. Draw no random numbers here, and change neither `model` nor `state`.
+        """
+        return ()
+
+    def aggregate(self, model: Arrays, uploads: list[Payload], server: ServerRound) -> Arrays:
+        """Return the model after a round, given every payload with its `sender`, in site order.
+
+        Override this to re-weight the uploads before `super().aggregate`, or to train or replace
+        arrays after it. Torch's generator is seeded for the round. There may be no upload.
+        """
+        return server.combine(model, uploads)
+
+    def personalise(self, model: Arrays, site: str, state: Arrays) -> Arrays:
+        """Return the arrays that one site gets in place of the model's, given the server's `state`.
+
+        The site then trains, distils and is scored with them, and the run stores a model for each
+        site. Draw no random numbers here, and change neither `model` nor `state`.
+        """
+        return {}
 
     def receives(self, settings: Settings) -> Kind | None:
         """Declare what sites are sent of the global model. By default they are sent nothing."""
@@ -176,7 +231,7 @@ class Strategy(Named):
         return False
 
     def personal(self, settings: Settings) -> bool:
-        """Say whether each site has a model of its own, and is scored with that."""
+        """Say whether each site keeps some weights that it trains, and is scored with them."""
         return False
 
     def stays(self, settings: Settings, trained: Arrays) -> Arrays:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from fedcss.core.labels import class_key
+from fedcss.core.labels import ALL, class_key
 from fedcss.core.payloads import Arrays
 
 if TYPE_CHECKING:
@@ -18,10 +18,15 @@ def releasable(groups: Mapping[str, float], min_count: int) -> list[str]:
     return [name for name, count in groups.items() if count >= min_count]
 
 
+def counted_for(array: str) -> str:
+    """The key of the class that an array is about, or that of `all` if it is about a whole site."""
+    return array.partition("/")[0] if array.startswith(class_key("")) else class_key(ALL)
+
+
 def withhold_small_classes(arrays: Arrays, groups: Mapping[str, float], min_count: int) -> Arrays:
-    """Keep only the per-class arrays that rest on enough groups."""
+    """Keep only the arrays that rest on enough groups."""
     allowed = {class_key(name) for name in releasable(groups, min_count)}
-    return {name: array for name, array in arrays.items() if name.partition("/")[0] in allowed}
+    return {name: array for name, array in arrays.items() if counted_for(name) in allowed}
 
 
 def least_support(min_count: int) -> int:

@@ -45,9 +45,14 @@ def client_app(answer_at: Callable[[Config], Answer]) -> ClientApp:
         if "site" not in context.node_config:
             return Message(_pack(_REPLY.dump_json(answer(request))), reply_to=message)
         with tempfile.TemporaryDirectory() as spool:
-            download, upload = _save_file(message, Path(spool, "download")), Path(spool, "upload")
-            reply = answer(replace(request, download=download, upload=upload))
-            content = _pack(_REPLY.dump_json(reply), upload if reply.kind else None)
+            download, extras = (
+                _save_file(message, n, Path(spool, n)) for n in ("download", "extras")
+            )
+            request = replace(
+                request, download=download, extras=extras, upload=Path(spool, "upload")
+            )
+            reply = answer(request)
+            content = _pack(_REPLY.dump_json(reply), _upload_files(request, reply))
         return Message(content, reply_to=message)
 
     return app
@@ -97,7 +102,8 @@ class GridTransport:
 
     def _decode(self, request: Request, message: Message) -> Reply:
         reply = _REPLY.validate_json(_text(message)).or_raise(request)
-        _save_file(message, request.upload)
+        for name, path in _upload_files(request, reply).items():
+            _save_file(message, name, path)
         return reply
 
     def _send(
@@ -150,14 +156,22 @@ class InlineTransport(GridTransport):
         self.nodes = [node for site in sites for node, name in names.items() if name == site]
 
     def _encode(self, request: Request) -> RecordDict:
-        return _pack(_REQUEST.dump_json(request), request.download)
+        return _pack(
+            _REQUEST.dump_json(request), {"download": request.download, "extras": request.extras}
+        )
 
 
-def _pack(text: str | bytes, file: Path | None = None) -> RecordDict:
+def _upload_files(request: Request, reply: Reply) -> dict[str, Path]:
+    return {f"upload-{at}": request.upload_file(at) for at in range(len(reply.kinds))}
+
+
+def _pack(text: str | bytes, files: Mapping[str, Path | None] | None = None) -> RecordDict:
     content = RecordDict({"fedcss": ConfigRecord({"text": text})})
-    if file:
-        data = file.read_bytes()
-        content["file"] = ArrayRecord({"bytes": Array("uint8", (len(data),), "safetensors", data)})
+    for name, file in (files or {}).items():
+        if file:
+            data = file.read_bytes()
+            array = Array("uint8", (len(data),), "safetensors", data)
+            content[name] = ArrayRecord({"bytes": array})
     return content
 
 
@@ -165,9 +179,9 @@ def _text(message: Message) -> Any:
     return message.content.config_records["fedcss"]["text"]
 
 
-def _save_file(message: Message, path: Path) -> Path | None:
-    if "file" not in message.content:
+def _save_file(message: Message, name: str, path: Path) -> Path | None:
+    if name not in message.content:
         return None
     with atomic(path) as partial:
-        partial.write_bytes(message.content.array_records["file"]["bytes"].data)
+        partial.write_bytes(message.content.array_records[name]["bytes"].data)
     return path

@@ -54,7 +54,7 @@ class Release(NamedTuple):
     noise: str
     """Who added noise: `site`, `server` or `none`."""
     counted: str
-    """What privacy.min_count was compared with: `groups`, `noisy groups` or `nothing`."""
+    """What privacy.min_count was held to: `groups`, `noisy groups`, `site groups` or `nothing`."""
 
 
 class Withholding(NamedTuple):

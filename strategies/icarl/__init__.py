@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from fedcss.core.payloads import Arrays, Kind, per_class_kind
+from fedcss.core.payloads import WEIGHTS, Arrays, Kind, per_class_kind
 from fedcss.method.classification.networks import RehearsalMethod
 from fedcss.method.protocol import Client, ClientContext, Predictor, Server
 from fedcss.scenario.options import Problem
@@ -22,10 +22,9 @@ class ICaRL(RehearsalMethod, LwFClassifier):
     def _means(self) -> bool:
         return self.classifier == "nearest_mean"
 
-    def sends(self, settings: Settings) -> tuple[Kind, ...]:
-        if self._means:
-            return (*self.uploads, per_class_kind("exemplar sums", ["sums"]))
-        return self.uploads
+    @property
+    def uploads(self) -> tuple[Kind, ...]:  # type: ignore[override]
+        return (WEIGHTS, per_class_kind("exemplar sums", ["sums"])) if self._means else (WEIGHTS,)
 
     def rounds(self, settings: Settings, step: Step) -> int:
         return super().rounds(settings, step) + (1 if self._means else 0)

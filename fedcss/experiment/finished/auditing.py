@@ -38,7 +38,7 @@ def audit_run(
     """Without a backend no reference run is trained. Earlier observers and units are kept."""
     plan, remarks = run.plan(), list[str]()
     case, observers = _case(plan, run.folder), observers or OBSERVERS
-    if not case.recorded and case.strategy.sends(plan.scenario):
+    if not case.recorded and case.strategy.uploads:
         remarks.append(
             "This run has no complete record of its uploads, so only its final model is audited."
         )

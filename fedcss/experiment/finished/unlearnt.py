@@ -7,6 +7,7 @@ from fedcss.core.errors import InputError
 from fedcss.core.labels import BACKGROUND
 from fedcss.engine.plan import strategy_of
 from fedcss.experiment.finished.stored import StoredRun
+from fedcss.method.weights.base import WeightsMethod
 from fedcss.report.result import Result
 from fedcss.report.traffic import Traffic
 
@@ -45,4 +46,5 @@ def remarks_on_unlearnt(run: StoredRun, site: str | None, scores: Tensor) -> lis
 
 
 def _shares(run: StoredRun) -> bool:
-    return bool(strategy_of(run.scenario).sends(run.scenario))
+    strategy = strategy_of(run.scenario)
+    return strategy.shares if isinstance(strategy, WeightsMethod) else bool(strategy.uploads)

@@ -8,7 +8,7 @@ from typing import Literal
 from fedcss.core.errors import InputError
 from fedcss.core.labels import ALL, NEW, OLD
 from fedcss.data.source import Source
-from fedcss.engine.forecast import budget_conflicts
+from fedcss.engine.forecast import budget_conflicts, payload_conflicts, payload_remarks
 from fedcss.engine.plan import Plan, strategy_of
 from fedcss.experiment.planning.capacity import memory_problems, resource_problems
 from fedcss.experiment.planning.hooks import hook_problems, hook_remarks
@@ -27,6 +27,7 @@ def conflicts(plan: Plan, where: Where) -> Iterator[Problem]:
     scenario, strategy = plan.scenario, strategy_of(plan.scenario)
     yield from _at_each_site(plan, lambda one: strategy.conflicts(one.scenario, one.steps))
     yield from _groups(plan)
+    yield from payload_conflicts(plan)
     yield from _at_each_site(plan, budget_conflicts)
     yield from _at_each_site(plan, augmentation_problems)
     for name, own in scenario.own_training.items():
@@ -61,6 +62,7 @@ def cautions(plan: Plan) -> Iterator[str]:
     """What a user should know about the strategy before it runs."""
     strategy = strategy_of(plan.scenario)
     yield from strategy.remarks(plan.scenario)
+    yield from payload_remarks(plan)
     yield from hook_remarks(plan.scenario)
     if plan.scenario.external_sites and strategy.personal(plan.scenario):
         lenders = ", ".join(f"{plan.lender(step)} at step {step.index}" for step in plan.steps)

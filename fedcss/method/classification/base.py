@@ -39,7 +39,7 @@ class FeatureClassifier(FrozenMethod):
         """
         from fedcss.method.statistics.client import releasable_moments
 
-        return releasable_moments(features, weights, self.sends(settings)[0], settings)
+        return releasable_moments(features, weights, self.uploads[0], settings)
 
     def uses_units_once(self) -> bool:
         return True
@@ -57,7 +57,7 @@ class FeatureClassifier(FrozenMethod):
     def client(self, context: ClientContext) -> Client:
         from fedcss.method.statistics.client import StatisticsClient
 
-        return StatisticsClient(context, self.sends(context.settings)[0], self.summary)
+        return StatisticsClient(context, self.uploads[0], self.summary)
 
     def predictor(self, settings: Settings, model: Arrays, classes: tuple[str, ...]) -> Predictor:
         from fedcss.method.statistics.predictor import FeaturePredictor

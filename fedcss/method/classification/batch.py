@@ -1,13 +1,14 @@
 """What a classification method's loss is computed from."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fedcss.core.payloads import Arrays, Payload
 from fedcss.losses.focal import focal
 from fedcss.models.classifier import Classifier, ClassifierOutput
 from fedcss.scenario.timeline import Step
@@ -42,6 +43,10 @@ class Batch:
     """A second teacher, if the method's client has one, such as DR's expert on the new classes."""
     focal_gamma: float = 0
     """The scenario's `training.focal_gamma`, which `cross_entropy` applies."""
+    received: Mapping[str, Payload] = field(default_factory=dict)
+    """What the strategy's `extra_downloads` has sent for this round, by the name of its kind."""
+    state: Arrays = field(default_factory=dict)
+    """What the strategy's `extra_uploads` has kept at this site in earlier rounds."""
 
     @property
     def step(self) -> Step:

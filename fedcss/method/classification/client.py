@@ -129,6 +129,8 @@ class ClassificationClient(WeightsClient):
                     lambda: self._teacher,
                     specialist,
                     self.training.focal_gamma,
+                    received=context.received,
+                    state=context.state,
                 )
             )
 

@@ -1,13 +1,14 @@
 """What a segmentation method's loss is computed from."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
+from fedcss.core.payloads import Arrays, Payload
 from fedcss.losses.cross_entropy import cross_entropy_map
 from fedcss.losses.dice import dice_loss
 from fedcss.losses.distillation import fold_logits
@@ -57,6 +58,10 @@ class Batch:
     """The scenario's `training.dice_weight`, which `cross_entropy` applies."""
     focal_gamma: float = 0
     """The scenario's `training.focal_gamma`, which `cross_entropy` applies."""
+    received: Mapping[str, Payload] = field(default_factory=dict)
+    """What the strategy's `extra_downloads` has sent for this round, by the name of its kind."""
+    state: Arrays = field(default_factory=dict)
+    """What the strategy's `extra_uploads` has kept at this site in earlier rounds."""
 
     @property
     def step(self) -> Step:

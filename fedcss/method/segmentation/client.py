@@ -203,6 +203,8 @@ class SegmentationClient(WeightsClient):
             network=network,
             dice_weight=self.training.dice_weight,
             focal_gamma=self.training.focal_gamma,
+            received=self.context.received,
+            state=self.context.state,
         )
 
         def loss_of(indices: Tensor) -> Tensor:

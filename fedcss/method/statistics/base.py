@@ -42,15 +42,12 @@ class FrozenMethod(Strategy):
         return added(summaries)
 
     def conflicts(self, settings: Settings, steps: Sequence[Step]) -> Iterator[Problem]:
-        privacy, kinds = settings.privacy, self.sends(settings)
+        privacy, kinds = settings.privacy, self.uploads
         if privacy.dp and not privacy.record_dp:
             cause = "no useful bound holds for a whole site's statistics; choose image or group"
             yield ("privacy", "dp", "unit"), cause
         if privacy.dp and not all(kind.scales for kind in kinds):
             yield ("privacy", "dp"), f"one image can change what {self.name} sends without bound"
-        if privacy.secure_aggregation and not all(kind.additive for kind in kinds):
-            cause = f"gives the server only a sum, and what {self.name} sends here does not add"
-            yield ("privacy", "secure_aggregation"), cause
         whitening = settings.model.whitening
         if whitening and self.task == "segmentation":
             yield ("model", "whitening"), "is for classification"
@@ -61,4 +58,4 @@ class FrozenMethod(Strategy):
     def server(self, settings: Settings) -> Server:
         from fedcss.method.statistics.server import StatisticsServer
 
-        return StatisticsServer(settings, self.join)
+        return StatisticsServer(settings, self.uploads[0], self.join)

@@ -26,9 +26,8 @@ N = TypeVar("N", bound="Network")
 class WeightsMethod(Strategy, Generic[N]):
     """Sites train a network, and the server aggregates their weights."""
 
-    uploads = (WEIGHTS,)
-    shares: ClassVar[bool] = True
-    """Turn this off to have each site train alone, and send nothing but its scores."""
+    uploads: ClassVar[tuple[Kind, ...]] = (WEIGHTS,)
+    """Without `WEIGHTS` among these kinds, each site trains a network of its own."""
     marginal: ClassVar[bool] = True
     """Whether a site leaves alone the new classes that only other sites label.
 
@@ -54,8 +53,10 @@ class WeightsMethod(Strategy, Generic[N]):
         network = uninitialised(partial(self.build, settings, (), load=False))
         return completed(model, network, self, settings)
 
-    def sends(self, settings: Settings) -> tuple[Kind, ...]:
-        return self.uploads if self.shares else ()
+    @property
+    def shares(self) -> bool:
+        """Whether sites send their weights."""
+        return WEIGHTS in self.uploads
 
     def receives(self, settings: Settings) -> Kind | None:
         return WEIGHTS if self.shares else None
@@ -115,7 +116,7 @@ class WeightsMethod(Strategy, Generic[N]):
         if summed and not isinstance(aggregator, FedAvg):
             cause = "needs each site's weights, where the privacy settings release only their sum"
             yield ("aggregation", "name"), f"{aggregator.name} {cause}"
-        if summed and self.sends(settings) != (WEIGHTS,):
+        if summed and not self.uploads:
             yield ("privacy",), f"covers a sum of weights, which is not what {self.name} sends here"
         if privacy.dp and self.personal(settings):
             yield ("privacy", "dp"), "does not cover the models that sites keep to themselves"

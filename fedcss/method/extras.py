@@ -1,0 +1,124 @@
+"""A strategy's client and server, with its hooks for extra payloads and state around them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+from fedcss.core.payloads import (
+    MEMORY,
+    STATE,
+    Arrays,
+    Payload,
+    prefixed,
+    under,
+    without,
+)
+from fedcss.core.seeds import derive_seed
+from fedcss.device import global_seed
+from fedcss.method.class_features import class_features, groups_behind
+from fedcss.method.protocol import ClientContext, Server, Strategy
+from fedcss.method.rounds import ServerRound, SiteRound
+from fedcss.method.weights.base import WeightsMethod
+from fedcss.scenario.settings import Settings
+from fedcss.scenario.timeline import Step
+from fedcss.store.client_state import ClientState
+
+
+def site_state(context: ClientContext) -> ClientState:
+    """Return the store of what `extra_uploads` keeps at a site."""
+    return ClientState(context.storage / "state")
+
+
+def make_upload(
+    strategy: Strategy, context: ClientContext, round_index: int, model: Arrays
+) -> list[Payload]:
+    """Have a site work for a round, and return its client's payloads and then the extra ones."""
+    hooked = strategy.defines("extra_uploads")
+    start = _copied(model) if hooked else model  # Training changes the arrays in place.
+    client = strategy.client(context)
+    made = client.train(round_index, model) or ()
+    usual = [made] if isinstance(made, Payload) else list(made)
+    if not (hooked and any(payload.arrays for payload in usual)):
+        return usual
+    settings, step, network = context.settings, context.step, None
+    if isinstance(strategy, WeightsMethod):
+        network = strategy.with_weights(settings, _copied(model | usual[0].arrays), step.classes)
+    features = partial(class_features, context, network or client, model)
+    held = context.received, context.state
+    site = SiteRound(settings, step, round_index, context.view, start, network, features, *held)
+    with global_seed(context.seed(round_index, "extra uploads")):
+        extras = _copies(strategy.extra_uploads(site))
+    site_state(context).keep(step.index, round_index, _copied(site.state))
+    return usual + [
+        replace(one, groups=one.groups or groups_behind(context, one)) for one in extras
+    ]
+
+
+@dataclass(frozen=True)
+class ExtendedServer(Server):
+    """It keeps the strategy's state inside the model's file, so that one checkpoint holds both.
+
+    Its methods take the model as the journal stores it, and show the hooks only the model proper.
+    """
+
+    strategy: Strategy
+    settings: Settings
+
+    @cached_property
+    def usual(self) -> Server:
+        """The server that the strategy makes."""
+        return self.strategy.server(self.settings)
+
+    def grow(self, model: Arrays, step: Step) -> Arrays:
+        return self.usual.grow(without(STATE, model), step) | prefixed(STATE, under(STATE, model))
+
+    def aggregate(
+        self, model: Arrays, uploads: Iterable[Payload], step: Step, round_index: int
+    ) -> Arrays:
+        strategy, settings = self.strategy, self.settings
+        if not strategy.defines("aggregate"):
+            return self.usual.aggregate(model, uploads, step, round_index)
+        memory = under(MEMORY, without(STATE, model))
+        next_memory = dict(memory)
+
+        def combine(start: Arrays, payloads: Iterable[Payload]) -> Arrays:
+            whole = start | prefixed(MEMORY, _copied(memory))
+            combined = self.usual.aggregate(whole, payloads, step, round_index)
+            next_memory.update(under(MEMORY, combined))
+            return without(MEMORY, combined)
+
+        state, model = under(STATE, model), without(MEMORY, model)
+        last = round_index + 1 == strategy.rounds(settings, step)
+        server = ServerRound(settings, step, round_index, last, state, combine)
+        with global_seed(derive_seed(settings.seed, step.index, round_index, "server")):
+            made = strategy.aggregate(model, list(uploads), server)
+        return _copied(model | made | prefixed(MEMORY, next_memory) | prefixed(STATE, server.state))
+
+    def personalised(self, model: Arrays, site: str) -> Arrays:
+        """Return the arrays in which a site's model differs from the global one."""
+        if not self.strategy.defines("personalise"):
+            return {}
+        return _copied(self.strategy.personalise(*self._shown(model, site)))
+
+    def extra_downloads(self, model: Arrays, site: str) -> list[Payload]:
+        """Return what a site is sent beside the model when it is asked to train."""
+        if not self.strategy.defines("extra_downloads"):
+            return []
+        return _copies(self.strategy.extra_downloads(*self._shown(model, site)))
+
+    def final(self, model: Arrays, site: str | None = None) -> Arrays:
+        """Return the model to store, of all sites or of one: whole, and without any state."""
+        own = self.personalised(model, site) if site else {}
+        return self.strategy.whole(self.settings, without(MEMORY, model) | own)
+
+    def _shown(self, model: Arrays, site: str) -> tuple[Arrays, str, Arrays]:
+        return without(MEMORY, model), site, under(STATE, model)
+
+
+def _copied(arrays: Arrays) -> Arrays:
+    """A hook's arrays may be on a GPU, carry gradients or share memory, which no file can."""
+    return {name: array.detach().to("cpu", copy=True) for name, array in arrays.items()}
+
+
+def _copies(payloads: Iterable[Payload]) -> list[Payload]:
+    return [replace(payload, arrays=_copied(payload.arrays)) for payload in payloads]
