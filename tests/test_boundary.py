@@ -43,7 +43,10 @@ def test_a_segmentation_site_sends_only_weights_and_every_byte_is_recorded(
     uploads = [(request, arrays) for request, arrays in traffic if arrays]
     for request, arrays in uploads:
         if request.action == "evaluate":
-            assert set(arrays) == {"test", "validation"}
+            assert {name.partition("/")[0] for name in arrays} == {"test", "validation"}
+            classes = len(arrays["test"])  # No shape depends on the number of images.
+            shapes = {(classes, classes + 1), (6 + classes, classes)}
+            assert {array.shape for array in arrays.values()} == shapes
         else:
             assert all(
                 a.shape == model[name].shape for name, a in arrays.items() if name != "count"

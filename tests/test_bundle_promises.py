@@ -83,7 +83,7 @@ def leaks(folder, *secrets):
 
 
 def test_no_byte_names_a_patient_an_image_or_a_place(run, bundle):
-    secrets = ("MRN0", "IMG0", "Kowalski", "/home", "ward", "features.npy")
+    secrets = ("MRN0", "IMG0", "Kowalski", "/home", "ward0", "ward-list", "features.npy")
     assert len(leaks(run.path, *secrets)) > len(secrets)
     assert leaks(bundle.path, *secrets) == []
     assert not (bundle.path / "private").exists()

@@ -3,13 +3,16 @@ import pytest
 
 from fedcss.metrics import calibration
 from fedcss.metrics.confusion import confusion_matrix
-from fedcss.metrics.history import score_history
+from fedcss.metrics.table import score_table
 from fedcss.scenario.timeline import Step
 
 
 def scores(task, steps, *confusions):
-    history = score_history(task, steps, [np.array(one) for one in confusions])
-    return {score[:3]: score.value for score in history}
+    def sums_of(step, site):
+        return {"test": {"confusion": np.array(confusions[step.index])}}
+
+    rows = score_table(task, steps, ["x"], sums_of)
+    return {(row.step, row.label, row.metric): row.value for row in rows if row.site == "all"}
 
 
 def test_no_answer_has_a_column_of_its_own():
@@ -29,6 +32,10 @@ def test_segmentation_scores_of_a_worked_case():
             (0, "all", "miou"): (100 * 6 / 9 + 60) / 2,
             (0, "all", "miou_foreground"): 60,
             (0, "new", "miou"): 60,
+            **{(0, label, "dice"): 75 for label in ("all", "new")},
+            **{(0, label, "average_incremental"): 60 for label in ("a", "new")},
+            (0, "background", "average_incremental"): 100 * 6 / 9,
+            (0, "all", "average_incremental"): (100 * 6 / 9 + 60) / 2,
         }
     )
 

@@ -14,7 +14,7 @@ from PIL import Image
 
 import fedcss
 from fedcss.data.endovis import FULL_FRAME, PICTURE
-from fedcss.experiment.finished import predicting
+from fedcss.metrics import enlarging
 
 RIDGE = {
     "strategy": {"name": "ridge", "features": 32, "balance": 1},
@@ -151,11 +151,13 @@ def test_withheld_classes_are_named_by_the_run_and_by_its_bundle(tmp_path, capsy
 def test_scores_are_enlarged_as_one_interpolation_would_but_in_bounded_pieces(size, monkeypatch):
     scores = torch.randn(24, 32, 32, generator=torch.Generator().manual_seed(0))
     expected = F.interpolate(scores[None], size[::-1], mode="bilinear")[0].argmax(0)
-    pieces, top_classes = [], predicting.top_classes
-    monkeypatch.setattr(predicting, "MOST_SCORES", 20_000)
-    monkeypatch.setattr(predicting, "top_classes", lambda s: pieces.append(s) or top_classes(s))
-    assert (predicting.enlarged_labels(scores, *size) == expected).float().mean() > 0.9999
-    assert max(map(torch.numel, pieces)) <= 20_000
+    pieces, between = [], enlarging._between
+    monkeypatch.setattr(enlarging, "MOST_SCORES", 20_000)
+    monkeypatch.setattr(enlarging, "_between", lambda *a: pieces.append(a[0].size) or between(*a))
+    assert (
+        enlarging.enlarged_labels(scores.numpy(), *size[::-1]) == expected.numpy()
+    ).mean() > 0.9999
+    assert max(pieces, default=0) <= 20_000
 
 
 def test_a_photograph_is_predicted_upright(segmenter, new):

@@ -129,7 +129,7 @@ def test_what_check_accepts_goes_all_the_way(tmp_path, seed):
     print((tmp_path / ".base.yaml").read_text("utf-8"))
     (result,) = fedcss.run(path, tmp_path / "runs", backend="serial", progress=False)
     assert result.summary["status"] == "complete"
-    assert all(0 <= score <= 100 for score in result.final.values())
+    assert all(0 <= score <= 100 for score in percentages(result))
     assert (result.path / "report.html").is_file() and (tmp_path / "runs/report.html").is_file()
     audit = fedcss.audit_run(result, references=seed % 3 == 0, backend="serial", progress=False)
     assert audit["audits"]
@@ -144,3 +144,9 @@ def test_what_check_accepts_goes_all_the_way(tmp_path, seed):
         assert not (learnt and read_csv(result.path / "releases.csv"))
     else:
         assert [row["image"] for row in read_csv(table)] == [str(image)]
+
+
+def percentages(result):
+    """Backward transfer is a difference of two, and HD95 is in pixels."""
+    final = result.final
+    return [abs(final.pop("backward_transfer", 0)), *(final[m] for m in final.keys() - {"hd95"})]

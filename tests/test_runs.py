@@ -155,7 +155,8 @@ def test_the_final_gmm_does_not_depend_on_the_order_of_arrival(tmp_path, fresh_c
         tiny.outputs(first.path)["model.safetensors"]
         == tiny.outputs(second.path)["model.safetensors"]
     )
-    assert first.final == pytest.approx(second.final)
+    of_the_path = {"average_incremental": 0, "backward_transfer": 0}
+    assert first.final | of_the_path == pytest.approx(second.final | of_the_path)
     assert len(tiny.model_of(first)["class:nevus/counts"]) == 2
 
 

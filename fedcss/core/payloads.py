@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 from fedcss.core.labels import class_key, class_name
 
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Arrays: TypeAlias = dict[str, "Tensor"]
+T = TypeVar("T")
 
 MEMORY = "server."
 """The server keeps arrays with this prefix beside the model, and never sends them."""
@@ -127,7 +128,7 @@ def prefixed(prefix: str, arrays: Arrays) -> Arrays:
     return {prefix + name: array for name, array in arrays.items()}
 
 
-def under(prefix: str, arrays: Arrays) -> Arrays:
+def under(prefix: str, arrays: Mapping[str, T]) -> dict[str, T]:
     """The reverse of `prefixed`. Other arrays are left out."""
     return {name[len(prefix) :]: a for name, a in arrays.items() if name.startswith(prefix)}
 

@@ -103,18 +103,29 @@ class View:
         return np.stack(changed).transpose(0, 3, 1, 2)
 
     def label_maps(self, classes: Sequence[str]) -> NDArray[np.uint8]:
-        """Paint (examples, height, width) indices into `classes`.
+        """Paint (examples, height, width) indices into `classes`."""
+        size = sides(self.source.image_size)
+        maps = np.zeros((len(self), *size), np.uint8)
+        for at, example in enumerate(self.examples):
+            maps[at] = self.label_map(example, classes, size)
+        return maps
+
+    def label_map(
+        self, example: Example, classes: Sequence[str], size: tuple[int, int] | None = None
+    ) -> NDArray[np.uint8]:
+        """Paint one example at a height and width, or by default at its own size.
 
         Every mask is painted, so that an unlabelled lesion leaves background, not what lies below.
         """
-        height, width = sides(self.source.image_size)
-        maps = np.zeros((len(self), height, width), np.uint8)
-        for painted, example in zip(maps, self.examples, strict=True):
-            labels = {fold(name): classes.index(name) for name in example.classes} | {VOID: IGNORE}
-            for name, mask in self.source.read_masks(example.item).items():
-                inside = Image.fromarray(mask).resize((width, height), Image.Resampling.NEAREST)
-                painted[np.asarray(inside)] = labels.get(fold(name), 0)
-        return maps
+        masks = self.source.read_masks(example.item)
+        shapes = (mask.shape for mask in masks.values())
+        height, width = size or next(shapes, None) or self.source.image(example.item).size[::-1]
+        painted = np.zeros((height, width), np.uint8)
+        labels = {fold(name): classes.index(name) for name in example.classes} | {VOID: IGNORE}
+        for name, mask in masks.items():
+            inside = Image.fromarray(mask).resize((width, height), Image.Resampling.NEAREST)
+            painted[np.asarray(inside)] = labels.get(fold(name), 0)
+        return painted
 
 
 def training_view(source: Source, holdings: ClientData, step: int, *, retained: bool) -> View:

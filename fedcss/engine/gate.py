@@ -20,7 +20,7 @@ SCORES = ("test", "validation", "reliability", "corrupted")
 
 MODEL_TO_SCORE = Kind("evaluation", {"model": "*"})
 PERSONAL = Kind("personal", {"model": "*"}, model_shaped=True)
-CONFUSIONS = Kind("evaluation", {name: name for name in SCORES})
+CONFUSIONS = Kind("evaluation", {name: name for name in SCORES} | {"sums": "*/*"})
 LAYOUT = Kind("layout", {"shapes": "*"})
 """Under secure aggregation, what a site answers in place of its upload: arrays with no content."""
 MASKED = Kind("secure aggregation", {stage: stage for stage in STAGES})

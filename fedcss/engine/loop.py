@@ -20,7 +20,6 @@ from fedcss.core.payloads import (
     WEIGHTS,
     Arrays,
     Payload,
-    added,
     prefixed,
     under,
     without,
@@ -34,6 +33,7 @@ from fedcss.engine.ledger import secret_in
 from fedcss.engine.messages import Transport
 from fedcss.engine.own_models import own_model
 from fedcss.engine.plan import Plan, privacy_terms, strategy_of
+from fedcss.engine.results import record_scores
 from fedcss.method.extras import ExtendedServer
 from fedcss.method.records import UploadRecord
 from fedcss.privacy.noise import Mechanism, noisy_mean
@@ -147,16 +147,10 @@ class Federation:
             with self._phase("replay", stage, "making replay"):
                 channel.ask("remember", self._present(stage), model_file)
         with self._phase("evaluation", stage, "scoring"):
-            totals: Arrays = {}
             uploads = channel.ask("evaluate", self._members, model_file)
-            for upload in (*uploads, *self._evaluate_external(stage, channel)):
-                scores = upload.read().arrays
-                self.entry.confusions[upload.site] = {
-                    p: scores.pop(p).tolist() for p in ("test", "validation")
-                }
-                if upload.site in self._members:
-                    totals = added([totals, scores])
-            self.entry.totals = {name: array.tolist() for name, array in totals.items()}
+            uploads += self._evaluate_external(stage, channel)
+            scores = ((upload.site, upload.read().arrays) for upload in uploads)
+            record_scores(self.plan, self.folder, stage.step, scores, self.entry)
             if stage.step != self.plan.steps[-1]:
                 model = load_arrays(model_file)
                 model = without(MEMORY, model) | prefixed(STATE, under(STATE, model))

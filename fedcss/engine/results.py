@@ -2,7 +2,7 @@
 
 import platform
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 from itertools import product
 from typing import Any
@@ -11,16 +11,24 @@ import numpy as np
 
 from fedcss.core.labels import ALL
 from fedcss.core.machine import cpu_count, gpu_count
+from fedcss.core.payloads import Arrays, added, under
 from fedcss.core.version import VERSION
 from fedcss.device import arithmetic, versions
 from fedcss.engine.plan import Plan, privacy_terms
 from fedcss.metrics.calibration import PLAIN, TEMPERATURES, best_temperature, calibration_error
-from fedcss.metrics.history import Score, score_history
+from fedcss.metrics.history import Score, score_step
+from fedcss.metrics.per_image import SHIPPED_METRICS, metrics_of
+from fedcss.metrics.sums import CONFUSION, PREFIXES, Sums
+from fedcss.metrics.table import final_scores, score_table
+from fedcss.metrics.titles import Description
+from fedcss.scenario.timeline import Step
 from fedcss.store.files import write_csv
 from fedcss.store.journal import Absence, Entry, Message, Release, Spending, Withholding
 from fedcss.store.run_folder import RunFolder
+from fedcss.store.sums import read_sums, write_scores, write_sums
 
-PREFIXES = {"test": "", "validation": "validation_"}
+TOTALS = ("reliability", "corrupted")
+"""What is kept only as a sum over the sites that are not external."""
 
 
 def write_arrivals(plan: Plan, folder: RunFolder) -> None:
@@ -37,15 +45,24 @@ def write_arrivals(plan: Plan, folder: RunFolder) -> None:
     write_csv(folder.table("arrivals"), ("step", "site", "class", "images"), rows)
 
 
-def write_tables(plan: Plan, folder: RunFolder, entries: Sequence[Entry]) -> None:
-    metrics = (
-        (score.step, site, score.label, prefix + score.metric, score.value)
-        for site in (ALL, *plan.scored)
-        for part, prefix in PREFIXES.items()
-        for score in _scores(plan, entries, site, part)
-    )
-    by_step = sorted(metrics, key=lambda row: row[0])
-    write_csv(folder.table("metrics"), ("step", "site", "class", "metric", "value"), by_step)
+def record_scores(
+    plan: Plan, folder: RunFolder, step: Step, uploads: Iterable[tuple[str, Arrays]], entry: Entry
+) -> None:
+    """Keep what each site has reported at the end of a step, in the entry and in `sums/`."""
+    totals: Arrays = {}
+    for site, upload in uploads:
+        arrays = {name: array.numpy() for name, array in upload.items()}
+        sums = {part: {CONFUSION: arrays[part]} | under(f"{part}/", arrays) for part in PREFIXES}
+        write_sums(folder.sums(step.index, site), sums)
+        entry.confusions[site] = {part: arrays[part].tolist() for part in PREFIXES}
+        if site not in plan.external:
+            totals = added([totals, {name: upload[name] for name in TOTALS if name in upload}])
+    entry.totals = {name: array.tolist() for name, array in totals.items()}
+
+
+def write_tables(plan: Plan, folder: RunFolder, entries: Sequence[Entry]) -> list[Score]:
+    """Write every table of the stages so far, and return the rows of `metrics.csv`."""
+    write_scores(folder.table("metrics"), scores := _scores(plan, folder, entries))
     columns = ("step", "site", "part", "class", "predicted", "count")
     write_csv(folder.table("confusion"), columns, _cells(plan, entries))
     write_csv(folder.table("messages"), Message._fields, [m for e in entries for m in e.messages])
@@ -64,16 +81,14 @@ def write_tables(plan: Plan, folder: RunFolder, entries: Sequence[Entry]) -> Non
     if entries and "corrupted" in entries[-1].totals:
         conditions = ("corruption", "severity", "metric", "value")
         write_csv(folder.table("robustness"), conditions, _robustness(plan, entries[-1]))
+    return scores
 
 
-def outcome(plan: Plan, entries: Sequence[Entry]) -> dict[str, Any]:
+def outcome(plan: Plan, entries: Sequence[Entry], scores: Sequence[Score]) -> dict[str, Any]:
     """The final scores, what privacy was spent, and where the time went."""
-
-    def final(part: str) -> dict[str, float]:
-        scores, last = _scores(plan, entries, ALL, part), plan.steps[-1].index
-        return {s.metric: s.value for s in scores if s.step == last and s.label == ALL}
-
     extras: dict[str, Any] = {}
+    if own := [metric for metric in metrics_of(plan.scenario) if metric.key not in SHIPPED_METRICS]:
+        extras["metrics"] = {metric.key: Description.of(metric)._asdict() for metric in own}
     if tables := entries[-1].totals.get("reliability"):
         extras["temperature"] = TEMPERATURES[best_temperature(np.array(tables[1]))]
     if terms := privacy_terms(plan.scenario, plan.steps):
@@ -93,8 +108,7 @@ def outcome(plan: Plan, entries: Sequence[Entry]) -> dict[str, Any]:
         seconds.update(entry.seconds)
     phases = {phase: round(spent, 2) for phase, spent in seconds.items()}
     return {
-        "final": final("test"),
-        "validation": final("validation"),
+        **final_scores(scores, plan.steps[-1].index),
         **extras,
         "seconds": phases | {"total": round(seconds.total(), 2)},
     }
@@ -110,22 +124,31 @@ def environment() -> dict[str, Any]:
     }
 
 
-def _scores(plan: Plan, entries: Sequence[Entry], site: str, part: str) -> Iterator[Score]:
-    scenario = plan.scenario
-    yield from score_history(
-        scenario.task, plan.steps, _history(plan, entries, site, part), scenario.evaluation.groups
+def _scores(plan: Plan, folder: RunFolder, entries: Sequence[Entry]) -> list[Score]:
+    closed = [entry for entry in entries if entry.confusions]
+
+    def sums_of(step: Step, site: str) -> dict[str, Sums]:
+        """A step that an early version has scored has only the journal's confusion matrices."""
+        if (path := folder.sums(step.index, site)).exists():
+            return read_sums(path)
+        parts = closed[step.index].confusions[site]
+        return {part: {CONFUSION: np.array(parts[part])} for part in PREFIXES}
+
+    task, groups = plan.scenario.task, plan.scenario.evaluation.groups
+    scores = score_table(
+        task, plan.steps[: len(closed)], plan.scored, sums_of, groups, plan.external
     )
-    for step, entry in enumerate(entry for entry in entries if entry.confusions and site == ALL):
-        if "reliability" in entry.totals:
-            tables = dict(zip(PREFIXES, np.array(entry.totals["reliability"]), strict=True))
+    return sorted([*scores, *_calibration(closed)], key=lambda score: score.step)
+
+
+def _calibration(closed: Sequence[Entry]) -> Iterator[Score]:
+    for step, entry in enumerate(closed):
+        tables = dict(zip(PREFIXES, np.array(entry.totals.get("reliability", ())), strict=False))
+        for part, table in tables.items():
             positions = {"": best_temperature(tables["validation"]), "raw_": PLAIN}
-            for prefix, position in positions.items() if tables[part].any() else ():
-                yield Score(
-                    step,
-                    ALL,
-                    f"{prefix}calibration_error",
-                    calibration_error(tables[part], position),
-                )
+            for kind, position in positions.items() if table.any() else ():
+                metric = f"{PREFIXES[part]}{kind}calibration_error"
+                yield Score(step, ALL, ALL, metric, calibration_error(table, position))
 
 
 def _by_round(plan: Plan, entries: Sequence[Entry]) -> Iterator[tuple[object, ...]]:
@@ -133,7 +156,7 @@ def _by_round(plan: Plan, entries: Sequence[Entry]) -> Iterator[tuple[object, ..
     for found in (entry.validations for entry in entries if entry.validations):
         step, confusions = plan.steps[found[0].step], {one.site: one.confusion for one in found}
         for site, confusion in ({ALL: np.sum([*confusions.values()], 0)} | confusions).items():
-            for s in score_history(task, [step], [np.array(confusion)], groups):
+            for s in score_step(task, step, site, {CONFUSION: np.array(confusion)}, groups):
                 yield s.step, found[0].round, site, s.label, f"validation_{s.metric}", s.value
 
 
@@ -141,20 +164,11 @@ def _robustness(plan: Plan, entry: Entry) -> Iterator[tuple[object, ...]]:
     """Severity 0 is the clean test set."""
     task, step = plan.scenario.task, plan.steps[-1]
     conditions = [("none", 0), *plan.scenario.evaluation.conditions]
-    confusions = [*_history(plan, [entry], ALL, "test"), *np.array(entry.totals["corrupted"])]
+    clean = [parts["test"] for site, parts in entry.confusions.items() if site not in plan.external]
+    confusions = [np.sum(clean, axis=0), *np.array(entry.totals["corrupted"])]
     for condition, confusion in zip(conditions, confusions, strict=True):
-        scores = score_history(task, [step], [confusion])
+        scores = score_step(task, step, ALL, {CONFUSION: confusion}, {})
         yield from ((*condition, s.metric, s.value) for s in scores if s.label == ALL)
-
-
-def _history(plan: Plan, entries: Sequence[Entry], site: str, part: str) -> list[Any]:
-    """One confusion matrix for each finished step, of one site or of all."""
-    return [
-        np.sum([parts[part] for at, parts in confusions.items() if at not in plan.external], axis=0)
-        if site == ALL
-        else np.array(confusions[site][part])
-        for confusions in (entry.confusions for entry in entries if entry.confusions)
-    ]
 
 
 def _cells(plan: Plan, entries: Sequence[Entry]) -> Iterator[tuple[object, ...]]:

@@ -112,11 +112,11 @@ def _run_stages(
             while len(journal.entries) < len(federation.stages):
                 if federation.advance().kind == "close":
                     results.write_tables(plan, folder, journal.entries)
-        results.write_tables(plan, folder, journal.entries)
+        scores = results.write_tables(plan, folder, journal.entries)
         with within(plan.scenario.resources):
             _write_models(plan, folder, federation.server, load_arrays(journal.model_file))
         folder.write_summary(
-            summary | results.outcome(plan, journal.entries) | {"status": "complete"}
+            summary | results.outcome(plan, journal.entries, scores) | {"status": "complete"}
         )
     except WorkerLostError:
         raise

@@ -125,7 +125,8 @@ class SiteHost:
         if request.action == "validate":
             scores = scorer.validate(validation)
         else:
-            scores = scorer.report(test, validation, final=step == self.steps[-1])
+            final = step == self.steps[-1]
+            scores = scorer.report(test, validation, request.folder, step.index, final=final)
             shutil.rmtree(request.folder / "scratch", ignore_errors=True)
             _previous(request.folder, request.step - 1).unlink(missing_ok=True)
         return self._reply(request, Payload(CONFUSIONS.name, scores))

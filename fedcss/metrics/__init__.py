@@ -1,1 +1,1 @@
-"""Scores, as functions of confusion matrices."""
+"""Scores and their intervals, as functions of sums that add over sites."""

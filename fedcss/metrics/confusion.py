@@ -36,5 +36,12 @@ def dice(confusion: Confusion) -> Scores:
     return 2 * _hits_over(confusion, confusion.sum(1) + confusion.sum(0)[:-1])
 
 
+def specificity(confusion: Confusion) -> Scores:
+    """TN / (TN + FP), for each class against all the others."""
+    others = confusion.sum() - confusion.sum(1)
+    rejected = others - confusion.sum(0)[:-1] + confusion.diagonal()
+    return np.where(confusion.any(1) & (others > 0), 100 * rejected / others.clip(1), np.nan)
+
+
 def _hits_over(confusion: Confusion, total: Confusion) -> Scores:
     return np.where(confusion.sum(1) > 0, 100 * confusion.diagonal() / total.clip(1), np.nan)

@@ -141,7 +141,11 @@ class Result:
 
     @property
     def metrics(self) -> "pd.DataFrame":
-        return self._frame("metrics")
+        """Every score, with its 95% interval by patient in `low` and `high`, or NaN for none."""
+        import pandas as pd
+
+        frame = self._frame("metrics").reindex(columns=[*COLUMNS["metrics"], "low", "high"])
+        return frame.assign(low=pd.to_numeric(frame.low), high=pd.to_numeric(frame.high))
 
     @property
     def ledger(self) -> "pd.DataFrame":

@@ -374,6 +374,11 @@ class Evaluation(Options):
     """The strengths at which each of the `corruptions` is applied, from 1, the mildest, to 5."""
     groups: dict[Name, Names] = Field(default_factory=dict)
     """Named sets of classes whose mean score is reported, such as `{tumours: [cancer, HGD]}`."""
+    metrics: Annotated[
+        tuple[Annotated[SerializeAsAny[Named], chosen("metric", "name")], ...],
+        BeforeValidator(as_list),
+    ] = ()
+    """Your own metrics, which are reported beside the usual ones, or options for a shipped one."""
     every: PositiveInt | None = None
     """Score the validation images after every n-th round too, for `rounds.csv`."""
 

@@ -9,6 +9,7 @@ import traceback
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
 from fedcss.core.errors import RunError
@@ -68,16 +69,18 @@ def write_json(path: Path, value: object, *, private: bool = True) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n", private=private)
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write a public table. Text that a spreadsheet would run gets an apostrophe in front."""
+def write_csv(
+    path: Path, header: Sequence[str], rows: Iterable[Sequence[object]], *, private: bool = False
+) -> None:
+    """Write a table. Text that a spreadsheet would run gets an apostrophe in front."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    for row in (header, *rows):
+    for row in chain([header], rows):
         writer.writerow(
             f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_START) else cell
             for cell in row
         )
-    write_text(path, text.getvalue(), private=False)
+    write_text(path, text.getvalue(), private=private)
 
 
 def read_csv(path: Path) -> list[dict[str, str]]:

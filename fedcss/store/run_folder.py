@@ -53,9 +53,11 @@ class RunFolder:
 
     def own_model(self, site: str) -> Path:
         """Where there is no global model."""
-        name = file_name(site)
-        unique = name if name == site and len(name) < 60 else f"{name[:40]}-{digest(site)[:8]}"
-        return self.path / "models" / f"{unique}.safetensors"
+        return self.path / "models" / f"{_unique_name(site)}.safetensors"
+
+    def sums(self, step: int, site: str) -> Path:
+        """Name the file of what a site has reported of its held-out images after a step."""
+        return self.path / "sums" / f"{step}-{_unique_name(site)}.safetensors"
 
     def record(self, step: int, name: str) -> Path:
         """Name what the audit reads: the `model` after a step, or an upload, `<client>-<round>`."""
@@ -129,3 +131,8 @@ class RunFolder:
             for partial in self.path.rglob(f".*{PARTIAL}"):
                 partial.unlink()
             yield
+
+
+def _unique_name(site: str) -> str:
+    name = file_name(site)
+    return name if name == site and len(name) < 60 else f"{name[:40]}-{digest(site)[:8]}"

@@ -27,9 +27,10 @@ from fedcss.scenario.schema import Scenario
 from fedcss.store.checksums import is_intact
 from fedcss.store.files import write_csv, write_json, write_text
 from fedcss.store.run_folder import IDENTITY, RunFolder
+from fedcss.store.sums import SCORE_COLUMNS
 
 TABLES = {
-    "metrics": ("step", "site", "class", "metric", "value"),
+    "metrics": SCORE_COLUMNS,
     "confusion": ("step", "site", "part", "class", "predicted", "count"),
     "arrivals": ("step", "site", "class", "images"),
     "robustness": ("corruption", "severity", "metric", "value"),
@@ -43,7 +44,7 @@ WHOLE_TABLES = ("messages", "absences", "ledger", "releases")
 """These tell of no class and no patient."""
 SUMMARY_KEYS = (
     *("format", "status", "task", "classes", "sites", "grouped", "pooled", "temperature"),
-    *("scored", "external"),
+    *("scored", "external", "metrics"),
     *("privacy", "backend", "seconds", "versions", "hardware"),
 )
 """The run's digests go in too, unless it has differential privacy."""
@@ -177,5 +178,8 @@ def _copy_without_frames(source: Path, copy: Path) -> None:
 
 
 def _cells(row: Mapping[str, str], header: Sequence[str]) -> list[str | float]:
-    """Scores become numbers again, or a negative one would be written as text."""
-    return [float(row[key]) if key == "value" else row[key] for key in header]
+    """Scores become numbers again, or a negative one would be written as text.
+
+    A run of an early version has no intervals, so their columns stay blank.
+    """
+    return [float(row[key]) if key == "value" else row.get(key, "") for key in header]

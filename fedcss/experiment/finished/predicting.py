@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
-import torch
-import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
@@ -17,17 +15,15 @@ from fedcss.data.source import Item, Source, readable_digest
 from fedcss.data.view import View
 from fedcss.device import single_precision
 from fedcss.engine.events import Note, Notify
-from fedcss.engine.scoring import top_classes
 from fedcss.experiment.finished.new_inputs import absolute, input_views
 from fedcss.experiment.finished.pictures import palette
 from fedcss.experiment.finished.prediction_folder import LEGEND, TABLE, PredictionFolder, Row
 from fedcss.experiment.finished.stored import StoredRun
 from fedcss.experiment.finished.unlearnt import remarks_on_unlearnt
+from fedcss.metrics.enlarging import enlarged_labels
 from fedcss.store.files import atomic, write_csv
 
 CHUNK = 64
-MOST_SCORES = 2**22
-"""The scores that are held at once while they are enlarged to an image's own size."""
 
 
 def predict(
@@ -77,19 +73,6 @@ def probabilities(scores: Tensor, run: StoredRun) -> Tensor:
     return (scores / run.summary.get("temperature", 1.0)).softmax(-1)
 
 
-def enlarged_labels(scores: Tensor, width: int, height: int) -> Tensor:
-    """The top class of (classes, rows, columns) scores, resized bilinearly a few rows at a time."""
-    last = scores.shape[1] - 1
-    places = ((torch.arange(height) + 0.5) * (last + 1) / height - 0.5).clamp(0, last)
-    labels = torch.empty(height, width, dtype=torch.uint8)
-    rows = max(1, MOST_SCORES // (len(scores) * max(width, scores.shape[2])))
-    for band, at in zip(labels.split(rows), places.split(rows), strict=True):
-        above, below = (scores[:, row.long()].clamp_min(-1e9) for row in (at.floor(), at.ceil()))
-        lines = above.lerp(below, at.frac()[:, None].to(scores)).transpose(0, 1)
-        band.copy_(top_classes(F.interpolate(lines, width, mode="linear")))
-    return labels
-
-
 def _scores(run: StoredRun, site: str | None, views: Sequence[View]) -> Iterator[Tensor]:
     """The scores of one image after another."""
     predictor = run.predictor(site)
@@ -104,9 +87,9 @@ def _write_mask(path: Path, scores: Tensor, source: Source, item: Item) -> None:
     """A palette PNG of the image's own size. What the model does not look at is background."""
     size = source.open(item.files[0]).size
     left, top, right, bottom = source.field_of_view(size)
-    labels = enlarged_labels(scores, right - left, bottom - top)
+    labels = enlarged_labels(scores.cpu().numpy(), bottom - top, right - left)
     mask = Image.new("L", size)
-    mask.paste(Image.fromarray(labels.numpy()), (left, top))
+    mask.paste(Image.fromarray(labels), (left, top))
     mask.putpalette(palette(len(scores)).tobytes())
     with atomic(path, private=False) as partial:
         mask.save(partial, "PNG", bits=8)

@@ -15,6 +15,9 @@ from fedcss.experiment.planning.hooks import hook_problems, hook_remarks
 from fedcss.experiment.planning.training_keys import augmentation_problems, loss_remarks
 from fedcss.experiment.planning.trials import try_networks
 from fedcss.method.classification.base import FeatureClassifier
+from fedcss.metrics.base import Metric
+from fedcss.metrics.per_image import SHIPPED_METRICS
+from fedcss.metrics.titles import is_reserved
 from fedcss.scenario.options import Problem, unknown
 
 Where = Literal["local", "cluster", "deployed"]
@@ -28,6 +31,7 @@ def conflicts(plan: Plan, where: Where) -> Iterator[Problem]:
     yield from _at_each_site(plan, lambda one: strategy.conflicts(one.scenario, one.steps))
     yield from _groups(plan)
     yield from payload_conflicts(plan)
+    yield from _metrics(plan)
     yield from _at_each_site(plan, budget_conflicts)
     yield from _at_each_site(plan, augmentation_problems)
     for name, own in scenario.own_training.items():
@@ -90,6 +94,19 @@ def _groups(plan: Plan) -> Iterator[Problem]:
         if name in (ALL, OLD, NEW, *classes):
             yield where, "this name is taken, by a class or by the result tables"
         yield from ((where, unknown("class", c, classes)) for c in members if c not in classes)
+
+
+def _metrics(plan: Plan) -> Iterator[Problem]:
+    task, keys = plan.scenario.task, set()
+    for at, metric in enumerate(plan.scenario.evaluation.metrics):
+        assert isinstance(metric, Metric)
+        where = ("evaluation", "metrics", at)
+        taken = is_reserved(metric.key) and type(metric) not in SHIPPED_METRICS.values()
+        if task not in metric.tasks:
+            yield where, f"{metric.key} is not a metric of {task}"
+        elif taken or metric.key in keys:
+            yield where, f"another metric has the key '{metric.key}'; give this one its own"
+        keys.add(metric.key)
 
 
 def _secure_sums(plan: Plan) -> Iterator[Problem]:

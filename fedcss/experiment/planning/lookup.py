@@ -38,6 +38,8 @@ from fedcss.experiment.planning import loading
 from fedcss.experiment.planning.family import Family, complete_classes, suiting, tasks_of
 from fedcss.experiment.planning.plugins import from_library
 from fedcss.method.protocol import Strategy
+from fedcss.metrics.base import Metric
+from fedcss.metrics.per_image import SHIPPED_METRICS
 from fedcss.replay.exemplars import Exemplars
 from fedcss.replay.generator import Replay
 from fedcss.replay.gpnn import GPNN
@@ -98,6 +100,7 @@ FAMILIES = {
             AUGMENTATIONS,
             wrapper=TorchvisionTransform,
         ),
+        Family("metric", "metrics", Metric, SHIPPED_METRICS),
     )
 }
 
