@@ -22,6 +22,8 @@ from fedcss.scenario.schema import Scenario
 
 Scenarios = Reference | Iterable[Reference]
 """Files, folders of files, shipped names, dicts of keys or loaded scenarios: one, or several."""
+Paths = str | Path | Iterable[str | Path]
+"""One file or folder, or several."""
 
 
 class BatchError(RunError):
@@ -87,11 +89,20 @@ def run(
     return results
 
 
-def init(folder: str | Path = ".", out: str | Path = "scenario.yaml") -> Path:
-    """Look at a folder of data, or at a manifest, and write a scenario that runs on it."""
+def init(
+    folder: Paths = ".",
+    out: str | Path = "scenario.yaml",
+    *,
+    external: Paths = (),
+    rename: Mapping[str, str] | None = None,
+) -> Path:
+    """Look at folders of data, or at manifests, and write a scenario that runs on all of them.
+
+    Those in `external` become sites that are only scored. `rename` gives classes new names.
+    """
     from fedcss.experiment.planning.starter import write_starter
 
-    return write_starter(_path(folder), _path(out))
+    return write_starter(_paths(folder), _paths(external), rename or {}, _path(out))
 
 
 def overlays(plan: Plan, out: str | Path) -> list[Path]:
@@ -140,7 +151,7 @@ def audit_run(
 
 def predict(
     run: str | Path | Result,
-    images: str | Path | Iterable[str | Path],
+    images: Paths,
     out: str | Path,
     *,
     site: str | None = None,
@@ -154,10 +165,8 @@ def predict(
     stored = StoredRun.open(_path(run), trust=trust_code)
     from fedcss.experiment.finished import predicting
 
-    inputs = [images] if isinstance(images, str | Path) else images
     with progress_display(1, quiet=False) as show:
-        paths = [_path(one) for one in inputs]
-        return predicting.predict(stored, paths, _path(out), site, show, pixel_range)
+        return predicting.predict(stored, _paths(images), _path(out), site, show, pixel_range)
 
 
 def export(
@@ -205,6 +214,16 @@ def offers() -> list[Offer]:
 
 def _path(place: str | Path | Result) -> Path:
     return place.path if isinstance(place, Result) else Path(place).expanduser()
+
+
+def _paths(places: Paths) -> list[Path]:
+    return list(map(_path, [places] if isinstance(places, str | Path) else places))
+
+
+def _only(scenario: str | Path, plans: list[Plan]) -> Plan:
+    if len(plans) > 1:
+        raise InputError(f"{scenario}: describes {len(plans)} runs, where one is needed")
+    return plans[0]
 
 
 def _several(scenarios: Scenarios) -> Iterable[Reference]:

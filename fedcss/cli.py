@@ -36,6 +36,10 @@ Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a dotted key, such as seed=1."),
 ]
+Renamings = Annotated[
+    list[str] | None,
+    typer.Option(metavar="OLD=NEW", help="Rename or merge classes. In OLD, * stands for any text."),
+]
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
 Backend = Annotated[
     Literal["ray", "serial"], typer.Option(help="serial gives the same result in one process.")
@@ -47,14 +51,25 @@ TrustCode = Annotated[
 
 @app.command()
 def init(
-    folder: Annotated[Path, typer.Argument(help="A folder of data, or a manifest.")] = Path(),
+    folders: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="FOLDER...", help="Folders of data, or manifests. By default, this one."
+        ),
+    ] = None,
     out: Annotated[Path, typer.Option(help="The new scenario file.")] = Path("scenario.yaml"),
+    external: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FOLDER", help="The data of a site that is scored and takes no part."),
+    ] = None,
+    rename: Renamings = None,
 ) -> None:
-    """Write a commented scenario for your own data."""
+    """Write a commented scenario for your own data, of one data set or several."""
     with _exit_status():
         from fedcss import api
 
-        console.print(f"Wrote {api.init(folder, out)}. Next: fedcss check {out}", soft_wrap=True)
+        path = api.init(folders or ".", out, external=external or (), rename=_new_names(rename))
+        console.print(f"Wrote {path}. Next: fedcss check {out}", soft_wrap=True)
 
 
 @app.command()
@@ -254,6 +269,16 @@ def list_offers() -> None:
         for family, offers in groupby(api.offers(), key=lambda offer: offer.family):
             rows = ((offer.name, offer.task, offer.description) for offer in offers)
             console.print(table("", (family, "task", ""), rows, text=3))
+
+
+def _new_names(renamings: list[str] | None) -> dict[str, str]:
+    names = {}
+    for renaming in renamings or ():
+        old, _, new = renaming.rpartition("=")
+        if not (old and new):
+            raise InputError(f"--rename {renaming}: expected OLD=NEW")
+        names[old] = new
+    return names
 
 
 def _print_results(results: "Results", out: Path) -> None:

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fedcss.core.labels import Task, fold
+from fedcss.core.labels import Task
 from fedcss.core.seeds import digest
 from fedcss.data.masks import Mask
+from fedcss.data.renaming import new_name
 from fedcss.data.source import Item, Source
 
 
@@ -34,7 +35,7 @@ class Combined(Source):
         for name, mask in masks.items():
             # Merging changes the painting order, so what a later mask covers is cut out now.
             merged = {other: region & ~mask for other, region in merged.items()}
-            new = new_name(source, name)
+            new = new_name(source.rename, name)
             merged[new] = merged.get(new, mask) | mask
         return merged
 
@@ -49,7 +50,7 @@ class Combined(Source):
     def content_digest(self, item: Item) -> str:
         source = self.parts[item.origin]
         content = source.content_digest(_as_listed(item))
-        return digest(content, source.rename) if item.listed_classes else content
+        return digest(content, list(source.rename.items())) if item.listed_classes else content
 
 
 def combine(shared: Source, own: Mapping[str, Source]) -> Source:
@@ -57,19 +58,6 @@ def combine(shared: Source, own: Mapping[str, Source]) -> Source:
     if not (own or shared.rename):
         return shared
     return Combined(format="combined", image_size=shared.image_size, parts={"": shared, **own})
-
-
-def new_name(source: Source, name: str) -> str:
-    """Apply `data.rename` to the name of one class."""
-    return next((new for old, new in source.rename.items() if fold(old) == fold(name)), name)
-
-
-def renamed(source: Source, item: Item) -> Item:
-    """Apply `data.rename` to the classes of one item."""
-    classes = tuple(dict.fromkeys(new_name(source, name) for name in item.classes))
-    if classes == item.classes:
-        return item
-    return replace(item, classes=classes, listed_classes=item.classes)
 
 
 def _as_listed(item: Item) -> Item:

@@ -14,6 +14,7 @@ from fedcss.data.columns import refuse_overlooked, with_roles
 from fedcss.data.images import files_below, images_below
 from fedcss.data.pairing import Pairing
 from fedcss.data.paths import MASK_ENDING, file_key
+from fedcss.data.ranges import Ranges, range_of
 from fedcss.data.records import Record, RecordedData, items_of
 from fedcss.data.source import Item
 from fedcss.data.tables import Row, Table
@@ -32,6 +33,8 @@ class Folders(RecordedData):
     """What each level of folders above an image stands for, such as [site, split, label]."""
     pattern: Name | None = None
     """A regular expression that finds the group in a file's stem; named parts become columns."""
+    ranges: Ranges | None = None
+    """The numbers of the files in each video or other group, such as [1-25, 26-50]."""
     exclude: Names | None = None
     """Files and folders to leave out, by name or path, with `*` for any text."""
 
@@ -116,6 +119,8 @@ class Folders(RecordedData):
             number: dict(zip(levels, parts, strict=False)) | self._from_name(path)
             for number, (path, parts) in enumerate(folders.items())
         }
+        for row, path in zip(rows.values(), folders, strict=True) if self.ranges else ():
+            row["group"] = self._from_number(path, row)
         table = Table(self.metadata or top, {name: name for name in rows[0]}, rows)
         table = with_roles(self.with_metadata(table, dict(enumerate(folders)), top), self.columns)
         refuse_overlooked(table, self.columns)
@@ -143,6 +148,13 @@ class Folders(RecordedData):
         if named := found.groupdict(""):
             return {fold(name): text for name, text in named.items()}
         return {"group": "-".join(found.groups("")) or found[0]}
+
+    def _from_number(self, path: Path, row: Row) -> str:
+        if "group" in row:
+            raise InputError("data.ranges: data.levels or data.pattern give the groups already")
+        if not (group := range_of(path.stem, self.ranges or ())):
+            raise InputError(f"{path}: none of data.ranges holds the last number in its name")
+        return f"files {group}"
 
     def _check_labels(self, table: Table) -> None:
         if "label" not in table.columns:

@@ -1,5 +1,6 @@
 """Finding out which values or colours a set of masks uses, for `fedcss init`."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -38,6 +39,10 @@ class _Found:
         return _Found(
             frozenset(c * grey for c in self.codes), True, self.blurred, self.border * grey
         )
+
+
+MADE_UP_NAME = re.compile(r"lesion|class (-?\d+|#\w{6})")
+"""The names that `suggest_codes` gives to classes."""
 
 
 def suggest_codes(masks: Sequence[Path]) -> dict[str, int | str]:

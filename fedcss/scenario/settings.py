@@ -114,7 +114,7 @@ class Data(Options):
     and reports how many are parted.
     """
     rename: dict[Name, Name] = Field(default_factory=dict)
-    """New names for classes of the data. Classes that get one name are merged."""
+    """New names for classes, with `*` for any text. Classes that get one name are merged."""
 
     @field_validator("rename")
     @classmethod

@@ -15,6 +15,7 @@ from fedcss.data.layouts.classes import class_folders
 from fedcss.data.layouts.layout import Layout, by_subfolder, some
 from fedcss.data.layouts.listed import Listing, add_metadata, from_manifest, read_listing
 from fedcss.data.layouts.masked import images_with_masks
+from fedcss.data.layouts.videos import add_ranges
 from fedcss.data.paths import Finder
 from fedcss.data.tables import find_table
 
@@ -57,7 +58,9 @@ def recognise(path: Path) -> Layout:
             f"{path}: holds no image, only {saw}. Save arrays, DICOM files and volumes as 2D "
             "images, such as PNG, and list them in a table with the columns image and label or mask"
         )
-    return _recognise(path, images, [file for file in others if not NOT_LABELS.search(file.name)])
+    layout = _recognise(path, images, [file for file in others if not NOT_LABELS.search(file.name)])
+    add_ranges(layout, images, others)
+    return layout
 
 
 def _recognise(folder: Path, images: Sequence[Path], others: Sequence[Path]) -> Layout:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from fedcss.core.errors import InputError
 from fedcss.core.labels import Task, fold
 from fedcss.core.seeds import digest
-from fedcss.data.combined import new_name, renamed
 from fedcss.data.own import OwnData
 from fedcss.data.partition import (
     ClientData,
@@ -18,6 +17,7 @@ from fedcss.data.partition import (
     without,
 )
 from fedcss.data.records import respelt
+from fedcss.data.renaming import misfits, new_name, renamed
 from fedcss.data.selection import claims
 from fedcss.data.source import Item, Part, Source
 from fedcss.data.splits import split_groups
@@ -26,7 +26,7 @@ from fedcss.experiment.planning.external import ExternalSite
 from fedcss.experiment.planning.overlap import Collection, overlaps
 from fedcss.experiment.planning.separation import Separation
 from fedcss.experiment.planning.survey import SPLITTING_KEYS, Survey, likeness, survey
-from fedcss.scenario.options import Location, Problem, invalid, unknown
+from fedcss.scenario.options import Location, Problem, invalid
 from fedcss.scenario.population import protocol_problems
 from fedcss.scenario.schema import Population, Scenario, Site
 from fedcss.scenario.timeline import Step
@@ -75,12 +75,12 @@ class DataCatalog:
                 continue
             found = {c for item in respelt(items, ())[0] for c in item.classes}
             listed[origin] = declared or sorted(found, key=fold)
-        if problems := problems or list(rename_problems(sources, listed)):
+        if problems := problems or list(_rename_problems(sources, listed)):
             raise invalid(problems)
         for origin, source in sources_of(scenario, members).items():
             free = isinstance(source, OwnData)
             spelling = {fold(c): c for c in _wanted(scenario, members) if free}
-            classes = (new_name(source, name) for name in listed.get(origin, ()))
+            classes = (new_name(source.rename, name) for name in listed.get(origin, ()))
             names += [spelling.get(fold(name), name) for name in classes]
         return tuple(dict.fromkeys(names))
 
@@ -215,24 +215,19 @@ def as_named(
     found: Survey, source: Source, task: Task, classes: Sequence[str]
 ) -> tuple[list[Item], list[str]]:
     """A source's items, with their classes renamed and then spelt as `classes` are, and remarks."""
-    items = [renamed(source, item) for item in found.items] if source.rename else found.items
+    items = [renamed(source.rename, item) for item in found.items]
     return respelt(items, (*source.class_names(task), *classes))
 
 
-def rename_problems(
+def _rename_problems(
     sources: Mapping[str, Source], listed: Mapping[str, Sequence[str]]
 ) -> Iterator[Problem]:
-    """Refuse to rename a class that no source has. A site may inherit a name that it lacks."""
-    used = {
-        fold(name)
-        for origin, source in sources.items()
-        for name in listed[origin]
-        if fold(name) in map(fold, source.rename)
-    }
+    """Refuse to rename a class that the data lack. Sources with one `rename` count together."""
     for origin, source in sources.items():
-        for name in (name for name in source.rename if fold(name) not in used):
-            where = (*(("sites", origin) if origin else ()), "data", "rename")
-            yield where, unknown("class", name, listed[origin])
+        alike = [other for other in sources if sources[other].rename == source.rename]
+        classes = dict.fromkeys(name for other in alike for name in listed[other])
+        for cause in misfits(source.rename, classes):
+            yield (*(("sites", origin) if origin else ()), "data", "rename"), cause
 
 
 def _wanted(scenario: Scenario, sites: Mapping[str, Site]) -> Sequence[str]:

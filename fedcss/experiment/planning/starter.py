@@ -1,26 +1,23 @@
-"""`fedcss init`: a commented scenario that runs on the data in a folder."""
+"""`fedcss init`: a commented scenario that runs on the data in some folders."""
 
 import json
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 from fedcss.core.errors import InputError
-from fedcss.core.labels import fold, tidy
+from fedcss.core.labels import ALL, SERVER, fold, tidy
 from fedcss.data.cells import commonest_spellings, names_nobody
-from fedcss.data.images import suggest_range
-from fedcss.data.layouts.layout import Layout, some
-from fedcss.data.layouts.recognition import recognise
-from fedcss.data.own import OwnData
-from fedcss.data.records import respelt
+from fedcss.data.layouts.layout import some
+from fedcss.data.renaming import checked, misfits
 from fedcss.data.source import Item
-from fedcss.experiment.planning.lookup import DATA_FORMATS
-from fedcss.experiment.planning.survey import survey
+from fedcss.experiment.planning.found_data import FoundData, find_data
 from fedcss.store.files import write_text
 
-MOST_LISTED = 10
 FEWEST_FOR_TWO_SITES = 40
 """Groups of the rarest class. With fewer, two sites would each withhold it."""
 
@@ -28,8 +25,7 @@ TEMPLATE = """\
 # Check it with `fedcss check FILE`, and run it with `fedcss run FILE`.
 task: {task}
 data:
-{data}
-  image_size: 224
+{data}  image_size: 224
   # The split is by group. Give each patient's images one group, or the scores will flatter.
   split: {{test: 0.2, validation: 0.1, seed: 0}}
 
@@ -55,90 +51,155 @@ STRATEGIES = {
 UNREAD_SITES = "  count: 1   # for now; once the data can be read, say who holds what"
 
 
-def write_starter(folder: Path, out: Path) -> Path:
+@dataclass(frozen=True)
+class _Site:
+    name: str
+    data: FoundData
+    classes: set[str]
+    selection: str = ""
+    """The line that says which of the images it holds, if not all."""
+
+
+def write_starter(
+    folders: Sequence[Path], external: Sequence[Path], rename: Mapping[str, str], out: Path
+) -> Path:
     """Where a key has to settle something, the scenario is written and an InputError names it."""
     if out.exists():
         raise InputError(f"{out}: exists already; use another --out")
-    layout = recognise(folder.absolute())
-    source = DATA_FORMATS[layout.data["format"]].model_validate(layout.data)
-    items: list[Item] = []
-    problems = [f"{folder}: {doubt}" for doubt in layout.doubts]
-    try:
-        items = source.catalogue(layout.task)
-        if isinstance(source, OwnData):
-            layout.data |= suggest_range([Path(item.files[0]) for item in items])
-            source = type(source).model_validate(layout.data)
-        items = survey(source, layout.task).items
-        _check_classes(folder, layout, items)
-    except InputError as error:
-        if not any(f"data.{key}" in str(error) for key in type(source).model_fields):
-            raise InputError(*_first(error.problems)) from None
-        problems += _first(error.problems)
-    items, _ = respelt(items, declared := source.class_names(layout.task))
-    write_text(out, _scenario(layout, _sites(items, declared), out), private=False)
-    if problems:
+    if not folders:
+        raise InputError("name at least one folder of data to train on")
+    paths = [*folders, *external]
+    if twice := [path for path, n in Counter(map(Path.resolve, paths)).items() if n > 1]:
+        raise InputError(f"{twice[0]}: is named twice")
+    found = [find_data(path, checked(rename)) for path in paths]
+    members, outsiders = found[: len(folders)], found[len(folders) :]
+    for data in found:
+        _check_task(data, found[0])
+    for data in members:
+        _check_labels(data, alone=len(members) == 1)
+    listed = {
+        name for data in found for name in (*data.layout.data.get("rename", ()), *data.classes)
+    }
+    if strangers := [f"--rename: {cause}" for cause in misfits(rename, sorted(listed))]:
+        raise InputError(*strangers)
+    write_text(out, _scenario(members, outsiders, out), private=False)
+    if problems := [*(p for data in found for p in data.problems), *_unmatched(members, outsiders)]:
         raise InputError(*problems, f"wrote {out}; settle this there, then: fedcss check {out}")
     return out
 
 
-def _first(problems: Sequence[str]) -> list[str]:
-    if len(problems) <= MOST_LISTED:
-        return list(problems)
-    return [*problems[:MOST_LISTED], f"... and {len(problems) - MOST_LISTED} more"]
-
-
-def _check_classes(folder: Path, layout: Layout, items: Sequence[Item]) -> None:
-    classes = {fold(name) for item in items for name in item.classes}
-    if not classes:
-        raise InputError(f"{folder}: no image shows a class")
-    if layout.task == "classification" and not 1 < len(classes) <= max(2, len(items) / 2):
+def _check_task(data: FoundData, first: FoundData) -> None:
+    if data.layout.task != first.layout.task:
         raise InputError(
-            f"{folder}: {len(items)} images would have {len(classes)} different labels "
-            f"({some(classes)}), which cannot be their classes; call the column of classes label"
+            f"{data.path} holds data for {data.layout.task}, but {first.path} for "
+            f"{first.layout.task}; a scenario has one task"
         )
 
 
-def _scenario(layout: Layout, sites: Iterable[str], out: Path) -> str:
-    lines = []
-    for key, value in layout.data.items():
-        comment = f"   # {tidy(layout.comments[key])}" if key in layout.comments else ""
-        lines.append(f"  {key}: {_spell(value, out)}{comment}")
+def _check_labels(data: FoundData, *, alone: bool) -> None:
+    """Beside other data sets, one may well have a single class."""
+    fewest, most = 1 + alone, max(2, len(data.items) / 2)
+    classifying = data.layout.task == "classification"
+    if classifying and data.items and not fewest <= len(data.classes) <= most:
+        raise InputError(
+            f"{data.path}: {len(data.items)} images would have {len(data.classes)} different "
+            f"labels ({some(data.classes)}), which cannot be their classes; call the column of "
+            "classes label"
+        )
+
+
+def _unmatched(members: Sequence[FoundData], outsiders: Sequence[FoundData]) -> Iterator[str]:
+    """Classes are matched by name, so one whose name was made up is not matched at all."""
+    for data in (*members, *outsiders):
+        others = {name for other in members if other is not data for name in other.classes}
+        strangers = [name for name in data.classes if fold(name) not in map(fold, others)]
+        if not (data in outsiders and strangers == data.classes):
+            strangers = [name for name in strangers if name in data.unnamed_classes]
+        if others and strangers:
+            yield (
+                f"{data.path}: no other data set has a class called {some(strangers)}; say what "
+                f"it is with `rename` in its data, or start again with --rename "
+                f"'{strangers[0]}=NAME'. The others have {some(others)}"
+            )
+
+
+def _scenario(members: Sequence[FoundData], outsiders: Sequence[FoundData], out: Path) -> str:
+    found, task = (*members, *outsiders), members[0].layout.task
+    items = [(at, item) for at, data in enumerate(members) for item in data.items]
+    sizes = Counter(c for *_, c in {(at, i.group, fold(c)) for at, i in items for c in i.classes})
+    spellings = commonest_spellings(name for data in members for name in data.classes)
+    ranked = sorted(spellings.values(), key=lambda name: (-sizes[fold(name)], name))
+    divisible = len(members) == 1 and min(sizes.values(), default=0) >= FEWEST_FOR_TWO_SITES
+    sites = [
+        site
+        for data in found
+        for site in _sites(data, divided=divisible and data in members, alone=len(found) == 1)
+    ]
+    shared = _shared(members, outsiders, sites)
+    lines, taken = [], {ALL, SERVER}
+    for site in sites:
+        names = chain([site.name], (f"{site.name}-{number}" for number in count(2)))
+        taken.add(name := next(name for name in names if name not in taken))
+        keys = [site.selection] if site.selection else []
+        if site.data is not shared:
+            keys += ["data:", *_keys(site.data, out)]
+        keys += ["role: external"] if site.data in outsiders else _arrivals(site, ranked)
+        lines += [f"  {_spell(name)}:", *(f"    {key}" for key in keys)]
     return TEMPLATE.format(
-        task=layout.task,
-        data="\n".join(lines),
-        sites="\n".join(sites),
-        layers=", layers: 3" if layout.task == "segmentation" else "",
-        strategy=STRATEGIES[layout.task],
+        task=task,
+        data="".join(f"{line}\n" for line in (_keys(shared, out) if shared else ())),
+        sites="\n".join(lines) if len(found) > 1 or (items and ranked) else UNREAD_SITES,
+        layers=", layers: 3" if task == "segmentation" else "",
+        strategy=STRATEGIES[task],
     )
 
 
-def _sites(items: Sequence[Item], declared: Sequence[str]) -> Iterator[str]:
-    """The commoner half of the classes arrives first. Unread masks may show any class."""
-    sizes = Counter(name for _, name in {(item.group, c) for item in items for c in item.classes})
-    ranked = sorted(sizes, key=lambda name: (-sizes[name], name)) or list(declared)
-    if not (items and ranked):
-        yield UNREAD_SITES
-        return
-    steps = [ranked[: max(2, len(ranked) // 2)], ranked[max(2, len(ranked) // 2) :]]
-    column = next((name for name in ("site", "source") if _names_sites(items, name)), None)
-    sites: dict[str, tuple[str, set[str]]] = {}
-    if column:
+def _shared(
+    members: Sequence[FoundData], outsiders: Sequence[FoundData], sites: Sequence[_Site]
+) -> FoundData | None:
+    """The data set that becomes the scenario's `data`, so that its sites need not repeat its keys.
+
+    Another of the same format would inherit those keys, which were not found for it.
+    """
+    formats = Counter(data.layout.data["format"] for data in (*members, *outsiders))
+    for data in members:
+        several = formats.total() == 1 or sum(site.data is data for site in sites) > 1
+        if several and formats[data.layout.data["format"]] == 1:
+            return data
+    return None
+
+
+def _keys(data: FoundData, out: Path) -> Iterator[str]:
+    comments = data.layout.comments
+    for key, value in data.layout.data.items():
+        comment = f"   # {tidy(comments[key])}" if key in comments else ""
+        yield f"  {key}: {_spell(value, out)}{comment}"
+
+
+def _sites(data: FoundData, *, divided: bool, alone: bool) -> list[_Site]:
+    """The sites that the data name, or else two or one. Unread masks may show any class."""
+    items, classes = data.items, set(data.classes)
+    if column := next((c for c in ("site", "source") if items and _names_sites(items, c)), None):
         held = defaultdict[str, set[str]](set)
         spellings = commonest_spellings(tidy(item.columns[column]) for item in items)
         for item in items:
             held[spellings[fold(item.columns[column])]].update(item.classes)
-        sites = {
-            name: (f"select: {{{column}: {_spell(name)}}}", held[name] or set(ranked))
+        return [
+            _Site(name, data, held[name] or classes, f"select: {{{column}: {_spell(name)}}}")
             for name in sorted(held)
-        }
-    else:
-        names = ("north", "south") if sizes[ranked[-1]] >= FEWEST_FOR_TWO_SITES else ("hospital",)
-        sites = dict.fromkeys(names, (f"share: {1 / len(names):g}", set(ranked)))
-    for name, (selection, classes) in sites.items():
-        yield f"  {_spell(name)}:\n    {selection}\n    arrivals:"
-        for step, arriving in enumerate([c for c in names if c in classes] for names in steps):
-            if arriving:
-                yield f"      - {{step: {step}, classes: {_spell(arriving)}}}"
+        ]
+    if divided:
+        return [_Site(name, data, classes, "share: 0.5") for name in ("north", "south")]
+    return [_Site("hospital" if alone else data.name, data, classes)]
+
+
+def _arrivals(site: _Site, ranked: Sequence[str]) -> list[str]:
+    """The commoner half of the classes arrives first."""
+    first, held, lines = max(2, len(ranked) // 2), set(map(fold, site.classes)), ["arrivals:"]
+    for step, names in enumerate((ranked[:first], ranked[first:])):
+        if arriving := [name for name in names if fold(name) in held]:
+            lines.append(f"  - {{step: {step}, classes: {_spell(arriving)}}}")
+    return lines
 
 
 def _names_sites(items: Sequence[Item], column: str) -> bool:
