@@ -4,11 +4,10 @@ import argparse
 
 import numpy as np
 import pytest
-import timm
 import tiny
 import torch
 from safetensors.torch import save
-from tiny import CLASSIFICATION, SEGMENTATION
+from tiny import CLASSIFICATION, SEGMENTATION, TRAINED
 
 import fedcss
 from fedcss.device import seeded, single_precision
@@ -18,11 +17,6 @@ from fedcss.scenario.settings import Data, Model, Settings
 from fedcss.scenario.timeline import Step
 from fedcss.strategies.finetune import FinetuneClassifier
 
-TRAINED = CLASSIFICATION | {
-    "data": {"format": "synthetic", "images": 60, "image_size": 32},
-    "strategy": {"name": "finetune"},
-    "training": {"rounds": 1, "updates": 2, "batch_size": 4},
-}
 IMAGES = torch.randint(256, (2, 3, 64, 64), generator=seeded(0), dtype=torch.uint8)
 SHRUNK = {
     "swin_tiny_patch4_window7_224": {"depths": (2, 1), "embed_dim": 12},
@@ -38,10 +32,7 @@ SHRUNK = {
 @pytest.fixture
 def shrunk(monkeypatch):
     """The real families, with fewer and narrower layers."""
-    create = timm.create_model
-    monkeypatch.setattr(
-        timm, "create_model", lambda name, **keys: create(name, **keys, **SHRUNK.get(name, {}))
-    )
+    tiny.shrink_timm(monkeypatch, SHRUNK)
 
 
 def random_model(name, **keys):

@@ -7,7 +7,7 @@ import timm
 import tiny
 import torch
 from safetensors.torch import load_file, save_file
-from tiny import CLASSIFICATION, SEGMENTATION
+from tiny import CLASSIFICATION, SEGMENTATION, TRAINED
 from torch import nn
 
 import fedcss
@@ -17,11 +17,6 @@ from fedcss.models.lora import add_lora
 from fedcss.scenario.settings import Adapter, Model
 
 IMAGES = torch.randint(256, (2, 3, 32, 32), generator=seeded(0), dtype=torch.uint8)
-TRAINED = CLASSIFICATION | {
-    "data": {"format": "synthetic", "images": 60, "image_size": 32},
-    "strategy": {"name": "lwf"},
-    "training": {"rounds": 2, "updates": 2, "batch_size": 4},
-}
 
 
 def adapted(network):
@@ -99,7 +94,7 @@ def test_named_layers_are_adapted_and_batchnorm_keeps_its_statistics():
 def test_privacy_needs_no_group_norm_under_an_adapter(tmp_path):
     model = {"backbone": "test_efficientnet", "pretrained": False, "adapter": {"rank": 2}}
     privacy = {"dp": {"noise_multiplier": 1}}
-    result = tiny.run(tmp_path, TRAINED, {"training.rounds": 1}, model=model, privacy=privacy)
+    result = tiny.run(tmp_path, TRAINED, model=model, privacy=privacy)
     final = tiny.model_of(result)
     assert all((array == 1).all() for name, array in final.items() if "running_var" in name)
     assert all(array.any() for name, array in final.items() if name.endswith(".up"))

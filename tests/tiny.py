@@ -58,6 +58,11 @@ CLASSIFICATION = {
     "strategy": {"name": "gmm"},
     "resources": {"cpus_per_site": 1},
 }
+TRAINED = CLASSIFICATION | {
+    "data": {"format": "synthetic", "images": 60, "image_size": 32},
+    "strategy": {"name": "finetune"},
+    "training": {"rounds": 1, "updates": 2, "batch_size": 4},
+}
 
 
 def write(folder, base, **changes):
@@ -96,6 +101,16 @@ def command_line(*arguments):
 def command(*arguments, **options):
     line = command_line(*arguments)
     return subprocess.run(line, capture_output=True, text=True, timeout=400, **options)
+
+
+def shrink_timm(monkeypatch, options):
+    """Make the named timm models with these options, such as fewer and narrower layers."""
+    import timm
+
+    create = timm.create_model
+    monkeypatch.setattr(
+        timm, "create_model", lambda name, **keys: create(name, **keys, **options.get(name, {}))
+    )
 
 
 def picture(folder):

@@ -38,6 +38,8 @@ def timm_configuration(model: Model) -> Any:
 
 def check_backbone(model: Model) -> None:
     """Raise an InputError unless the weights exist or can be asked for. Downloads nothing."""
+    if model.network:
+        return
     configuration = timm_configuration(model)
     if model.file and not model.file.is_file():
         raise InputError(f"model.backbone: there is no file {model.file}")
@@ -48,7 +50,7 @@ def check_backbone(model: Model) -> None:
 def weights_file(model: Model) -> Path | None:
     """The pretrained weights, downloaded if this machine does not have them yet."""
     check_backbone(model)
-    if model.file or not model.pretrained:
+    if model.file or model.network or not model.pretrained:
         return model.file
     source = (timm_configuration(model).hf_hub_id, "model.safetensors")
     if isinstance(local := huggingface_hub.try_to_load_from_cache(*source), str):

@@ -11,10 +11,13 @@ from fedcss.core.sizes import Size
 from fedcss.device import autocast
 from fedcss.models.backbones import Normalise, create_backbone
 from fedcss.models.network import Encoder, Network
+from fedcss.models.own import OwnPooledEncoder
 from fedcss.scenario.settings import Model
 
 
 class ClassifierOutput(NamedTuple):
+    """What a classifier makes of a batch: (images, features) and (images, classes)."""
+
     features: Tensor
     logits: Tensor
 
@@ -36,8 +39,11 @@ class PooledEncoder(Encoder):
 
 
 class Classifier(Network):
+    """An encoder that gives each image one vector of features, and a linear classifier of it."""
+
     def __init__(self, model: Model, image_size: Size, classes: Sequence[str], *, load: bool):
-        encoder = PooledEncoder(model, image_size, load=load)
+        kind = OwnPooledEncoder if model.network else PooledEncoder
+        encoder = kind(model, image_size, load=load)
         super().__init__(model, encoder, nn.Module(), encoder.width, classes)
 
     def forward(self, images: Tensor) -> ClassifierOutput:
@@ -46,14 +52,14 @@ class Classifier(Network):
 
 
 class CosineClassifier(Classifier):
-    """UCIR's: a logit is a learnt multiple of a cosine. A ResNet loses its last activation."""
+    """UCIR's classifier, whose logits are scaled cosines. A ResNet loses its last activation."""
 
     FIRST_SCALE = 10.0
 
     def __init__(self, model: Model, image_size: Size, classes: Sequence[str], *, load: bool):
         super().__init__(model, image_size, classes, load=load)
         self.head.register_parameter("scale", nn.Parameter(torch.tensor([self.FIRST_SCALE])))
-        if stage := getattr(self.encoder.backbone, "layer4", None):
+        if not model.network and (stage := getattr(self.encoder.backbone, "layer4", None)):
             setattr(stage[-1], "act3" if hasattr(stage[-1], "act3") else "act2", nn.Identity())
 
     def forward(self, images: Tensor) -> ClassifierOutput:

@@ -30,6 +30,8 @@ class Head(NamedTuple):
     """The number of channels that the module gives to the classifier."""
     gather: Callable[[list[Tensor]], Tensor]
     """Joins the encoder's maps into the module's one input, as a frozen encoder caches it."""
+    bulky: bool = True
+    """Whether that input may be many times as large as the image."""
 
 
 def last_maps(count: int, maps: list[Tensor]) -> Tensor:
@@ -52,7 +54,9 @@ def _deeplabv3(encoder: MapEncoder, model: Model) -> Head:
         if isinstance(layer, nn.Conv2d):
             nn.init.xavier_normal_(layer.weight)
     activation = nn.ReLU() if isinstance(encoder, ResNetEncoder) else nn.Identity()
-    return Head(nn.Sequential(activation, pyramid), model.head_width, partial(last_maps, 1))
+    return Head(
+        nn.Sequential(activation, pyramid), model.head_width, partial(last_maps, 1), bulky=False
+    )
 
 
 class LightHead(nn.Module):
@@ -72,7 +76,7 @@ class LightHead(nn.Module):
 
 def _light(encoder: MapEncoder, model: Model) -> Head:
     module = LightHead(sum(encoder.channels[-model.layers :]), model.head_width)
-    return Head(module, model.head_width, partial(last_maps, model.layers))
+    return Head(module, model.head_width, partial(last_maps, model.layers), not encoder.plain)
 
 
 class Pyramid(nn.Module):
@@ -125,7 +129,7 @@ def _fpn(encoder: MapEncoder, model: Model) -> Head:
     """The semantic FPN (Kirillov et al., 2019), without dropout. It has no BatchNorm."""
     from segmentation_models_pytorch.decoders.fpn.decoder import FPNDecoder
 
-    width = FPN_GROUPS * math.ceil(model.head_width / 2 / FPN_GROUPS)
+    width = FPN_GROUPS * max(2, model.head_width // 2 // FPN_GROUPS)  # No group of one channel.
     module = Pyramid(encoder, 4, lambda c: FPNDecoder(c, 4, model.head_width, width, dropout=0))
     return Head(module, width, module.gather)
 
@@ -149,6 +153,8 @@ DECODERS: dict[Decoder, Callable[[MapEncoder, Model], Head]] = {
 
 def build_head(encoder: MapEncoder, model: Model) -> Head:
     """Make the decoder that the scenario names, or else the one that suits the encoder."""
+    if model.network and not model.decoder:
+        return Head(nn.Identity(), encoder.channels[-1], partial(last_maps, 1))
     decoder = model.known_decoder or ("light" if encoder.plain else "fpn")
     if decoder == "fpn" and model.layers > 1:
         cause = f"is for the decoder light, and {model.timm_name} gets fpn"

@@ -31,7 +31,7 @@ def completed(model: Arrays, network: Network, strategy: Builder, settings: Sett
     inputs = strategy, settings.model, settings.data.image_size, settings.seed
     key = (
         type(strategy),
-        type(network.encoder.backbone),
+        type(settings.model.network),
         digest(inputs, weights_digest(settings.model)),
     )
     if (fixed := _LATEST.get(key)) is None:

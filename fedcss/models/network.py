@@ -33,6 +33,8 @@ class Encoder(nn.Module):
     """The timm network or the user's own module that does the work."""
     rate_factor: float = 0.2
     """How fast it should learn when pretrained, relative to the head."""
+    layout: torch.memory_format = torch.channels_last
+    """How the network's convolutions are laid out in memory."""
     fixed_layers: tuple[nn.Module, ...] = ()
     """The layers whose parameters were all frozen when the network was made."""
 
@@ -82,7 +84,7 @@ class Network(nn.Module):
     def with_weights(self, weights: Arrays) -> Self:
         """Take over the given arrays, move to the device, and switch to evaluation."""
         self.load_state_dict({name: weights[name] for name in self.state_dict()}, assign=True)
-        self.to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(device(), memory_format=self.encoder.layout)  # type: ignore[call-overload]
         return self.eval()
 
     def weights(self) -> Arrays:

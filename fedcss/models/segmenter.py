@@ -13,6 +13,7 @@ from fedcss.device import autocast, device, precision
 from fedcss.models.decoders import build_head
 from fedcss.models.encoders import build_encoder
 from fedcss.models.network import Network
+from fedcss.models.own import OwnMapEncoder
 from fedcss.scenario.settings import Model
 
 
@@ -40,10 +41,10 @@ class Segmenter(Network):
     """An encoder, a decoder as its `head`, and a linear classifier of each pixel's features."""
 
     def __init__(self, model: Model, image_size: Size, classes: Sequence[str], *, load: bool):
-        encoder = build_encoder(model, image_size, load=load)
+        encoder = (OwnMapEncoder if model.network else build_encoder)(model, image_size, load=load)
         head = build_head(encoder, model)
         super().__init__(model, encoder, head.module, head.width, classes)
-        self.gather = head.gather
+        self.gather, self.bulky = head.gather, head.bulky
 
     def forward(self, images: Tensor) -> Prediction:
         with autocast():

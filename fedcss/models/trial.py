@@ -1,5 +1,6 @@
 """Trying a network on images that have a shape but no values, which takes about a second."""
 
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
@@ -14,8 +15,8 @@ from fedcss.device import global_seed, single_precision
 from fedcss.models.backbones import create_backbone, timm_configuration
 from fedcss.models.checkpoints import MisfitError, fitted
 from fedcss.models.extractors import Extractor, PatchExtractor
-from fedcss.models.network import uninitialised
-from fedcss.scenario.settings import Model
+from fedcss.models.network import Network, uninitialised
+from fedcss.scenario.settings import Model, Named
 
 IMAGES = 2
 """The fewest that BatchNorm can train on."""
@@ -34,12 +35,25 @@ def try_network(build: Callable[[], nn.Module], model: Model, size: Size, *, tra
         raise
     except Exception as error:
         cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+        if model.network:
+            failure = f"{model.network.name} fails{_line_in(model.network, error)}"
+            raise InputError(
+                f"model.network: {failure} on images of {in_words(size)} ({cause})"
+            ) from None
         native = timm_configuration(model).input_size[-1]
         advice = "choose another backbone"
         if size != native:
             advice = f"try its own data.image_size, {native}, or another backbone"
         failure = f"{model.timm_name} fails here on images of {in_words(size)}"
         raise InputError(f"model.backbone: {failure} ({cause}); {advice}") from None
+
+
+def _line_in(network: Named, error: Exception) -> str:
+    """Find the last line of the user's own module that an error has passed through."""
+    frames = traceback.walk_tb(error.__traceback__)
+    module = type(network).__module__
+    lines = [line for frame, line in frames if frame.f_globals["__name__"] == module]
+    return f" at line {lines[-1]}" if lines else ""
 
 
 @lru_cache
@@ -78,7 +92,8 @@ def _ready(build: Callable[[], nn.Module], train: bool) -> nn.Module:
     network = uninitialised(build).train(train)
     if not train:
         network.requires_grad_(False)
-    return network.to(memory_format=torch.channels_last)
+    layout = network.encoder.layout if isinstance(network, Network) else torch.channels_last
+    return network.to(memory_format=layout)
 
 
 def _kept_values(network: nn.Module, size: Size) -> int:

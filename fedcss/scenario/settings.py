@@ -158,14 +158,16 @@ def _is_weights_file(backbone: str) -> bool:
 
 
 class Model(Options):
-    """The network, or for classification the frozen extractor."""
+    """The network that is trained, or the frozen extractor of a strategy that trains none."""
 
     backbone: Annotated[str, Field(min_length=1)] = "vit_small_patch14_dinov2.lvd142m"
-    """A timm name, or a weights file."""
+    """The timm name of the encoder, or a file with its weights."""
     architecture: str | None = None
     """The timm name of the network that a weights file fits."""
     pretrained: bool = True
-    """False gives seeded random weights."""
+    """Whether the backbone starts from its pretrained weights, or from seeded random ones."""
+    network: Annotated[SerializeAsAny[Named] | None, chosen("network", "name")] = None
+    """Your own `nn.Module` in place of the backbone, such as `{name: unet.py, width: 16}`."""
     decoder: Decoder | None = None
     """The decoder of segmentation. By default a ResNet gets `deeplabv3`, a plain transformer
     `light`, and any other backbone `fpn`.
@@ -179,7 +181,7 @@ class Model(Options):
     layers: Annotated[int, Field(ge=1, le=4)] = 1
     """How many of the backbone's last stages the decoder `light` or a frozen extractor reads."""
     group_norm: Literal["head", "all"] | None = None
-    """Where GroupNorm takes the place of BatchNorm."""
+    """GroupNorm takes the place of BatchNorm in the `head`, or in `all` of the network."""
     whitening: Whitening | None = None
 
     @field_validator("backbone")
@@ -212,7 +214,7 @@ class Model(Options):
     @property
     def known_decoder(self) -> Decoder | None:
         """The decoder as far as the names tell. None leaves it to the shape of the encoder."""
-        resnet = re.search("resne|res2ne|senet154", self.timm_name)
+        resnet = not self.network and re.search("resne|res2ne|senet154", self.timm_name)
         return self.decoder or ("deeplabv3" if resnet else None)
 
 

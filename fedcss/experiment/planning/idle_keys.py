@@ -74,7 +74,7 @@ def _of_the_strategy(scenario: Scenario) -> Iterator[Idle]:
     name = Path(strategy.name).name
     if isinstance(strategy, FrozenMethod):
         network: tuple[str, ...] = ("model.head_width", "model.output_stride", "model.group_norm")
-        network += ("model.decoder", "model.adapter")
+        network += ("model.decoder", "model.adapter", "model.network")
         descent = ("training", "aggregation", "privacy.dp.clip", "privacy.dp.sample_rate")
         yield Idle((*network, *descent), f"{name} trains no network", STRATEGY)
         yield Idle(("retain",), f"{name} reads each arrival once", STRATEGY)
@@ -107,7 +107,9 @@ def _of_the_sites(scenario: Scenario, rules: Sequence[Idle]) -> Iterator[Idle]:
 def _of_the_network(scenario: Scenario) -> Iterator[Idle]:
     backbone, training = scenario.model.timm_name, scenario.training
     decoder, deciders = scenario.model.known_decoder, (*BACKBONE, "model.decoder")
-    if _is_transformer(backbone) and decoder in (None, "light", "fpn"):
+    if scenario.model.network:
+        yield from _of_an_own_network(scenario)
+    elif _is_transformer(backbone) and decoder in (None, "light", "fpn"):
         for_resnets = ("model.output_stride", "model.group_norm", "strategy.twins")
         yield Idle(for_resnets, f"it is for ResNets, and {backbone} is a transformer", deciders)
     if scenario.task == "classification":
@@ -129,6 +131,18 @@ def _of_the_network(scenario: Scenario) -> Iterator[Idle]:
         reason = "a frozen encoder with training.views: 1 sees each image only as it is"
         deciders = ("training.views", "training.encoder_rate_factor")
         yield Idle(("training.augmentations",), reason, deciders)
+
+
+def _of_an_own_network(scenario: Scenario) -> Iterator[Idle]:
+    model, reason = scenario.model, "model.network takes the place of the backbone"
+    keys = ("model.backbone", "model.architecture", "model.pretrained", "model.output_stride")
+    yield Idle(keys, reason, ("model.network",))
+    if not model.decoder:
+        keys_of_heads = ["model.head_width", "model.layers"]
+        if model.group_norm == "head":
+            keys_of_heads.append("model.group_norm")
+        reason = "no decoder follows model.network"
+        yield Idle(tuple(keys_of_heads), reason, ("model.network", "model.decoder"))
 
 
 def _is_transformer(backbone: str) -> bool:

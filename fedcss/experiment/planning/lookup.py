@@ -40,6 +40,7 @@ from fedcss.experiment.planning.plugins import from_library
 from fedcss.method.protocol import Strategy
 from fedcss.metrics.base import Metric
 from fedcss.metrics.per_image import SHIPPED_METRICS
+from fedcss.models.plugin import NetworkFactory, PlainModule
 from fedcss.replay.exemplars import Exemplars
 from fedcss.replay.generator import Replay
 from fedcss.replay.gpnn import GPNN
@@ -93,6 +94,7 @@ FAMILIES = {
         Family("data format", "readers", Source, DATA_FORMATS, key="format"),
         Family("generator", "generators", Replay, GENERATORS, key="generator"),
         Family("aggregator", "aggregators", Aggregator, AGGREGATORS),
+        Family("network", "networks", NetworkFactory, {}, wrapper=PlainModule),
         Family(
             "augmentation",
             "augmentations",

@@ -31,7 +31,8 @@ def try_networks(plan: Plan) -> int:
             try_additions(strategy, scenario, plan.steps)
     elif isinstance(strategy, FrozenMethod):
         try_extractor(model, size, patches=scenario.task == "segmentation")
-    try_weights(model, size, file_digest(model.file) if model.file else None)
+    if not model.network:
+        try_weights(model, size, file_digest(model.file) if model.file else None)
     strategy.check(scenario)
     return kept_values
 
@@ -42,6 +43,7 @@ def _known_to_work(settings: Settings) -> bool:
     return (
         model.backbone == DEMO_BACKBONE
         and max(sides(settings.data.image_size)) <= LARGEST_DEMO
-        and not (model.pretrained or model.decoder or model.adapter or settings.privacy.dp)
+        and not (model.network or model.decoder or model.adapter)
+        and not (model.pretrained or settings.privacy.dp)
         and not strategy_of(settings).overrides("build", "before_round")
     )

@@ -65,8 +65,9 @@ def _train(plan: Plan, notify: Notify) -> dict[str, torch.Tensor]:
         raise InputError("an extractor is trained on a scenario of classification")
     if plan.scenario.model.group_norm == "all":
         raise InputError("model.group_norm: timm's own network could not load such an extractor")
-    if plan.scenario.model.adapter:
-        raise InputError("model.adapter: timm's own network could not load such an extractor")
+    for key in ("adapter", "network"):
+        if getattr(plan.scenario.model, key):
+            raise InputError(f"model.{key}: timm's own network could not load such an extractor")
     runs = cache_folder(
         f"pretraining/{digest(plan.scenario, plan.data_digest, code_digest_of(plan.scenario))}"
     )

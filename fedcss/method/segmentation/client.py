@@ -160,8 +160,7 @@ class SegmentationClient(WeightsClient):
         for chunk in (make() for make in example_chunks(self.context)):
             views = whole_views(len(chunk["labels"]))
             labels = view_labels(chunk["labels"].to(device()), views, self.training.loss_stride)
-            features = self._teacher.encode(chunk["inputs"])
-            for logits in self._teacher.network.logits(features, labels.shape[1:]):
+            for logits in self._teacher.segment(chunk["inputs"], labels.shape[1:]):
                 yield logits, labels[: len(logits)]
                 labels = labels[len(logits) :]
 

@@ -5,9 +5,10 @@ from functools import cached_property
 
 from torch import Tensor, nn
 
-from fedcss.core.memory import at_once
+from fedcss.core.memory import INFERENCE_BATCH, at_once
 from fedcss.core.seeds import digest
-from fedcss.core.version import code_digest
+from fedcss.core.sizes import Size
+from fedcss.core.version import class_digest, code_digest
 from fedcss.data.view import View
 from fedcss.device import arithmetic
 from fedcss.method.protocol import Predictor, is_shipped
@@ -38,14 +39,21 @@ class Inference(Predictor):
         key = digest(self._encoder_key, arrays_digest({"images": images}))
         return cached("encoded", key, lambda: {"features": self.network.encode(images)})["features"]
 
-    def segment(self, images: Tensor) -> Iterator[Tensor]:
-        """Logits, a few images at a time."""
-        return self.network.logits(self.encode(images), images.shape[2:])
+    def segment(
+        self, images: Tensor, size: Size | None = None, *, passing: bool = False
+    ) -> Iterator[Tensor]:
+        """Yield logits at the images' size or at `size`, a few images at a time.
+
+        Nothing is cached of images that are only `passing`.
+        """
+        encode, whole = self.network.encode if passing else self.encode, images.shape[2:]
+        parts = images.split(at_once(INFERENCE_BATCH, whole)) if self.network.bulky else [images]
+        for part in parts:
+            yield from self.network.logits(encode(part), size or whole)
 
     def scores(self, view: View) -> Iterator[Tensor]:
-        encode = self.network.encode if view.passing else self.encode
         for chunk in view.chunks(at_once(CHUNK, view.source.image_size)):
-            yield from self.network.logits(encode(images_of(chunk)), view.source.image_size)
+            yield from self.segment(images_of(chunk), passing=view.passing)
 
     def module(self) -> nn.Module:
         return Applied(self.network, lambda prediction, images: prediction.logits(images.shape[2:]))
@@ -53,8 +61,10 @@ class Inference(Predictor):
     @cached_property
     def _encoder_key(self) -> str:
         weights = {n: a.contiguous() for n, a in self.network.encoder.state_dict().items()}
-        shape = self.settings.model.model_dump(include={"decoder", "output_stride", "layers"})
+        model = self.settings.model
+        shape = model.model_dump(include={"network", "decoder", "output_stride", "layers"})
         layers = {type(layer) for layer in self.network.modules()}
         code = code_digest(*sorted({layer.__module__ for layer in layers if is_shipped(layer)}))
-        inputs = self.settings.model.timm_name, shape, arrays_digest(weights)
+        own = model.network and class_digest(type(model.network))
+        inputs = model.timm_name, own, shape, arrays_digest(weights)
         return digest(inputs, arithmetic(), code)

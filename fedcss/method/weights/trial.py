@@ -17,7 +17,7 @@ from fedcss.models.trial import try_network
 from fedcss.scenario.settings import Settings
 from fedcss.scenario.timeline import Step
 
-_TRIED: dict[tuple[type, str], int] = {}
+_TRIED: dict[tuple[type, type, str], int] = {}
 """The runs of a sweep mostly share their network."""
 
 
@@ -32,7 +32,7 @@ def try_training(method: WeightsMethod[Any], settings: Settings, steps: Sequence
             network.encoder.requires_grad_(False)
         return network
 
-    key = type(method), digest(method, model, size, trains_encoder)
+    key = type(method), type(model.network), digest(method, model, size, trains_encoder)
     if key not in _TRIED:
         _TRIED[key] = try_network(build, model, size, train=True)
     return _TRIED[key]

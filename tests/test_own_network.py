@@ -1,0 +1,123 @@
+"""A user's own nn.Module trains in both tasks, and `check` says what is wrong with a faulty one."""
+
+import textwrap
+from pathlib import Path
+
+import pytest
+import tiny
+import torch
+from safetensors.torch import load_file, save_file
+from tiny import SEGMENTATION, TRAINED
+
+import fedcss
+
+UNET = Path(__file__).parents[1] / "docs/examples/unet.py"
+PYRAMID = """
+from safetensors.torch import load_file
+from torch import nn
+
+from fedcss.scenario.options import LocalPath
+
+
+class Pyramid(nn.Module):
+    def __init__(self, stem: LocalPath, width: int = 4):
+        super().__init__()
+        self.file = stem
+        self.stem = nn.Sequential(nn.Conv2d(3, 4, 3, 2, 1), nn.BatchNorm2d(4)).requires_grad_(False)
+        self.body = nn.Sequential(nn.Conv2d(4, width, 3, 2, 1), nn.BatchNorm2d(width), nn.ReLU())
+
+    def load_pretrained(self):
+        self.stem[0].load_state_dict(load_file(self.file))
+
+    def forward(self, images):
+        fine = self.stem(images)
+        fine.view(len(fine), -1)  # This fails on a map that is laid out channels-last.
+        return [fine, self.body(fine)]
+"""
+
+
+def module(folder, forward, layer="nn.Conv2d(3, 4, 3, padding=1)"):
+    source = f"""
+    import torch
+    from torch import nn
+
+    class Mine(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = {layer}
+
+        def forward(self, images):
+            return {forward}
+    """
+    (folder / "mine.py").write_text(textwrap.dedent(source))
+    return {"network": "mine.py"}
+
+
+def test_an_own_unet_learns_with_a_dice_loss(tmp_path):
+    (result,) = fedcss.run(UNET.with_suffix(".yaml"), tmp_path, backend="serial", progress=False)
+    scores = result.metrics.query("step == 1 and site == 'all' and metric == 'iou'")
+    assert scores.set_index("class").value[["polyp", "ulcer"]].min() > 20
+
+
+@pytest.mark.parametrize(
+    ("base", "strategy", "keys"),
+    [
+        (SEGMENTATION, "plop", {}),
+        (SEGMENTATION, "acs", {"decoder": "segformer", "head_width": 8}),
+        (TRAINED, "ucir", {}),
+    ],
+)
+def test_what_a_module_freezes_is_loaded_and_never_sent(tmp_path, base, strategy, keys):
+    stem = torch.nn.Conv2d(3, 4, 3).state_dict()
+    save_file(stem, tmp_path / "stem.safetensors")
+    (tmp_path / "pyramid.py").write_text(PYRAMID)
+    model = {"network": {"name": "pyramid.py", "stem": "stem.safetensors", "width": 6}} | keys
+    result = tiny.run(tmp_path, base, model=model, strategy={"name": strategy})
+
+    final = tiny.model_of(result)
+    assert torch.equal(final["encoder.backbone.stem.0.weight"], stem["weight"])
+    assert not final["encoder.backbone.stem.1.running_mean"].any()
+    assert final["encoder.backbone.body.1.running_mean"].count_nonzero() == 6
+    sent = {n for path in result.path.glob("private/record/*") for n in load_file(path)}
+    assert "encoder.backbone.body.0.weight" in sent
+    assert not [name for name in sent if ".stem." in name]
+
+    bundle = fedcss.export(result, tmp_path / "bundle")
+    for name in ("stem.safetensors", "pyramid.py"):
+        (tmp_path / name).unlink()
+    assert fedcss.predict(bundle, tiny.picture(tmp_path), tmp_path / "out", trust_code=True)
+
+
+@pytest.mark.parametrize(
+    ("base", "forward", "cause"),
+    [
+        (SEGMENTATION, "self.layer(images).mean((2, 3))", r"returns \(images, 4\), but segm"),
+        (SEGMENTATION, "self.layer(images).permute(0, 2, 3, 1)", "put the channels second"),
+        (SEGMENTATION, "{'out': self.layer(images)}", "Mine returns dict; return a tensor"),
+        (SEGMENTATION, "self.layer(images).argmax(1)", "returns torch.int64"),
+        (TRAINED, "self.layer(images).flatten(2)", r"\(images, 4, 1024\), but classification"),
+        (TRAINED, "self.layer(images).mean(0)", "the first axis must be the images"),
+        (TRAINED, "self.layer(images[:, :1])", "mine.py fails at line 11 on images of 32 pixels"),
+    ],
+)
+def test_check_refuses_a_module_that_breaks_the_contract(tmp_path, base, forward, cause):
+    with pytest.raises(fedcss.InputError, match=f"model.network: .*{cause}"):
+        fedcss.check(tiny.write(tmp_path, base, model=module(tmp_path, forward)))
+
+
+@pytest.mark.parametrize(
+    ("layer", "changes", "cause"),
+    [
+        ("nn.LazyConv2d(4, 1)", {}, "has lazy layers"),
+        ("nn.GroupNorm(1, 3)", {"model.adapter": {"rank": 2}}, "no linear layer or convolution"),
+        ("nn.BatchNorm2d(3)", {"privacy.dp.epsilon": 8}, "set model.group_norm to all"),
+        ("nn.Identity()", {"model.network.depth": 2}, "unknown key 'depth'"),
+        ("nn.Identity()", {"model.head_width": 64}, "no decoder follows model.network"),
+        ("nn.Identity()", {"strategy.name": "rcil"}, "strategy.twins: .* this network has none"),
+    ],
+)
+def test_check_refuses_settings_that_do_not_suit_a_module(tmp_path, layer, changes, cause):
+    module(tmp_path, "self.layer(images)", layer)
+    model, strategy = {"network": {"name": "mine.py"}}, {"name": "mib"}
+    with pytest.raises(fedcss.InputError, match=cause):
+        fedcss.check(tiny.write(tmp_path, SEGMENTATION, model=model, strategy=strategy), changes)
