@@ -9,9 +9,8 @@ from segmentation_models_pytorch.losses import DiceLoss
 
 from fedcss.core.labels import IGNORE
 from fedcss.device import seeded
-from fedcss.losses.cross_entropy import cross_entropy_map
 from fedcss.losses.dice import dice_loss
-from fedcss.losses.focal import focal
+from fedcss.losses.focal import focal, focal_map
 
 ONLY_BACKGROUND = torch.tensor([[True, False, False, False]])
 
@@ -65,14 +64,18 @@ def test_a_batch_without_lesions_has_no_dice_loss(label):
     assert_same_loss(loss, 0 * logits.sum(), logits)
 
 
-@given(st.integers(0, 999), st.sampled_from([0.5, 1, 2]))
-def test_focal_is_the_papers_formula_on_the_summed_background(seed, gamma):
+@given(st.integers(0, 999), st.sampled_from([0.5, 1, 2]), st.sampled_from([0, 0.25]))
+def test_focal_is_the_papers_formula_for_each_reading_of_the_background(seed, gamma, scepticism):
     logits, labels = random_pixels(seed, [0, 1, 2, 3, IGNORE])
     probabilities = logits.softmax(1)
-    p = probabilities.gather(1, labels.clamp_max(3)[:, None])[:, 0]
-    p = p.where(labels != 0, probabilities[:, 0] + probabilities[:, 3])[labels != IGNORE]
-    losses = cross_entropy_map(logits, labels, torch.tensor([[True, False, False, True]]))
-    assert_same_loss(focal(losses, gamma).sum(), -((1 - p) ** gamma * p.log()).sum(), logits)
+    plain = probabilities.gather(1, labels.clamp_max(3)[:, None])[:, 0]
+    summed = plain.where(labels != 0, probabilities[:, 0] + probabilities[:, 3])
+    strict, lenient = (
+        -((1 - p) ** gamma * p.log())[labels != IGNORE].sum() for p in (plain, summed)
+    )
+    background = torch.tensor([[True, False, False, True]])
+    ours = focal_map(logits, labels, background, scepticism, gamma).sum()
+    assert_same_loss(ours, scepticism * strict + (1 - scepticism) * lenient, logits)
 
 
 def test_focal_has_a_finite_gradient_where_the_answer_is_certain():

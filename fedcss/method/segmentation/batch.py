@@ -12,7 +12,7 @@ from fedcss.core.payloads import Arrays, Payload
 from fedcss.losses.cross_entropy import cross_entropy_map
 from fedcss.losses.dice import dice_loss
 from fedcss.losses.distillation import fold_logits
-from fedcss.losses.focal import focal
+from fedcss.losses.focal import focal_map
 from fedcss.models.segmenter import Prediction
 from fedcss.scenario.timeline import Step
 
@@ -129,9 +129,10 @@ class Batch:
         """
         labels = self.labels if labels is None else labels
         logits = self.perturb(self.logits)
-        losses = cross_entropy_map(logits, labels, background, scepticism)
         if self.focal_gamma:
-            losses = focal(losses, self.focal_gamma)
+            losses = focal_map(logits, labels, background, scepticism, self.focal_gamma)
+        else:
+            losses = cross_entropy_map(logits, labels, background, scepticism)
         losses = losses.where(labels != 0, self.background_weight * losses)
         if self.dice_weight:
             losses = losses + self.dice_weight * dice_loss(logits, labels, background, scepticism)
