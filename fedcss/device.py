@@ -31,7 +31,7 @@ def within(resources: Resources) -> Iterator[None]:
 
 @contextmanager
 def single_precision() -> Iterator[None]:
-    """For results that must agree on any machine, and with an exported model."""
+    """Compute in float32, for results that must agree on any machine and with an exported model."""
     token = _HALF_ALLOWED.set(False)
     try:
         yield
@@ -40,6 +40,7 @@ def single_precision() -> Iterator[None]:
 
 
 def device() -> torch.device:
+    """Return the device that a site works on: a GPU if it has one and may use it, else the CPU."""
     return torch.device("cuda" if _GPU_SHARE.get() != 0 and torch.cuda.is_available() else "cpu")
 
 
@@ -64,7 +65,7 @@ def whole_gpu_bytes() -> int:
 
 
 def on_device(array: torch.Tensor) -> torch.Tensor:
-    """A copy that does not wait for the work that a GPU still has queued."""
+    """Copy an array to the device, without waiting for the work that a GPU still has queued."""
     return array.to(device(), non_blocking=True)
 
 
@@ -84,6 +85,7 @@ def _precision(device_type: str) -> torch.dtype:
 
 @contextmanager
 def autocast() -> Iterator[None]:
+    """Run convolutions and matrix products in bf16, where the hardware has it."""
     half = precision() == torch.bfloat16
     with torch.autocast(device().type, torch.bfloat16) if half else nullcontext():
         yield
@@ -106,6 +108,7 @@ def versions() -> dict[str, str]:
 
 
 def seeded(seed: int, on: torch.device | str = "cpu") -> torch.Generator:
+    """Make a random generator from a seed, such as one from `ClientContext.seed`."""
     return torch.Generator(on).manual_seed(seed)
 
 

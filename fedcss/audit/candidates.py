@@ -15,20 +15,22 @@ from fedcss.replay.buffer import RECORD, read_record
 from fedcss.scenario.timeline import Step
 
 MOST_GROUPS = 300
-"""Of members, and of non-members, that show the same classes at one site."""
+"""The most groups of members, and of non-members, with the same classes at one site."""
 MOST_PER_GROUP = 16
 
 
 class Candidate(NamedTuple):
+    """One image that a membership test scores for one class, and whether it was trained on."""
+
     label: str
     item: Item
     member: bool
     context: Hashable
-    """As in a `MembershipScore`."""
+    """Whatever else may move the score. Only images with the same context are compared."""
 
 
 def arrived(case: Case, step: Step, site: str) -> list[Candidate]:
-    """The site's training images up to a step, and its held-out images of the same classes."""
+    """List the site's training images up to a step, and its held-out images of the same classes."""
     views = [case.arriving(site, earlier) for earlier in case.steps[: step.index + 1]]
     examples = [example for view in views for example in view.examples if example.classes]
     labels = {label for example in examples for label in example.classes}

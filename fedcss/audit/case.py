@@ -49,6 +49,12 @@ class Sent(NamedTuple):
 
 @dataclass(frozen=True)
 class Case:
+    """A finished run as the audit sees it: its folder, and who truly held which image.
+
+    Every test starts from one. It gives the members and non-members at each site, the models after
+    each step, and the uploads that the run has recorded.
+    """
+
     settings: Settings
     strategy: Strategy
     steps: tuple[Step, ...]
@@ -74,13 +80,15 @@ class Case:
         return needed <= {"-".join(path.stem.split("-")[:2]) for path in kept}
 
     def arriving(self, site: str, step: Step) -> View:
+        """Return the training images that reached a site at a step: the members."""
         return training_view(self.source, self.holdings[site], step.index, retained=False)
 
     def held_out(self, site: str) -> list[Item]:
-        """Drawn by group, like the training images, from the same site: the non-members."""
+        """List the non-members: the site's test and validation images, split off by group."""
         return [item for part in ("test", "validation") for item in self.holdings[site].items[part]]
 
     def view(self, site: str, items: list[Item], step: Step) -> View:
+        """Return a view of some of a site's images, labelled for all the classes up to a step."""
         return View(site, self.source, tuple(Example(i, step.classes) for i in items), step.classes)
 
     def selections(self, site: str, item: Item) -> tuple[bool, ...]:
@@ -108,6 +116,7 @@ class Case:
         return tuple(site for site in self.holdings if (step.index, site) not in self._absent)
 
     def model_after(self, step: Step, site: str) -> Arrays | None:
+        """Return the model that a site had after a step, or None if the run has not kept it."""
         if step != self.steps[-1]:
             path = self.folder.record(step.index, "model")
             shared = path.is_file() and not self.strategy.personal(self.settings)
@@ -116,7 +125,10 @@ class Case:
         return load_arrays(own if own.is_file() else self.folder.model)
 
     def uploads(self, when: str) -> Iterator[Sent]:
-        """Of the round `when` in each step, `0` or `last`. A sum is from all that answered."""
+        """Yield the uploads of one round of each step: `when` is `0` or `last`.
+
+        A secure sum counts as one upload, from all the sites that answered.
+        """
         senders = {str(client_index): (site,) for client_index, site in enumerate(self.holdings)}
         for step in self.steps:
             for sender, sites in (senders | {SUM: self.answering(step)}).items():
@@ -131,6 +143,6 @@ class Case:
         return read_csv(self.folder.table(table))
 
 
-def lot(group: str, purpose: str, hands: int) -> int:
-    """Deals groups out at random, without a look at their membership."""
-    return derive_seed(purpose, group) % hands
+def lot(group: str, purpose: str, parts: int) -> int:
+    """Assign a group at random to one of `parts`, in the same way for members and others."""
+    return derive_seed(purpose, group) % parts

@@ -17,7 +17,7 @@ from fedcss.replay.buffer import GENERATORS, RECORD, SAMPLES, read_record
 from fedcss.store.arrays import load_arrays
 
 Measure = Callable[[Tensor, Tensor], float]
-"""Of a picture and its source, both (3, height, width) from 0 to 1."""
+"""A function that compares a picture with its source, both (3, height, width) from 0 to 1."""
 
 SIDE, PATCH, GALLERY, CONTROLS = 64, 7, 200, 3
 FLAT = 0.02
@@ -26,6 +26,8 @@ CONTROL = "other patients"
 
 
 class Pair(NamedTuple):
+    """A picture beside the source that it may copy. `kind` is its row in the audit's table."""
+
     kind: str
     picture: Tensor
     source: Tensor
@@ -62,7 +64,7 @@ def copying(case: Case, extra: Mapping[str, Measure]) -> list[dict[str, Any]]:
 
 
 def psnr(picture: Tensor, source: Tensor) -> float:
-    """In dB, up to 60, and the better of the picture and its mirror image."""
+    """Return the PSNR in dB, up to 60, of the picture or its mirror image, whichever is higher."""
     with np.errstate(divide="ignore"):
         ratios = (
             peak_signal_noise_ratio(source.numpy(), p.numpy(), data_range=1)
@@ -79,7 +81,7 @@ def ssim(picture: Tensor, source: Tensor) -> float:
 
 
 def patch_distances(picture: Tensor, source: Tensor) -> Tensor:
-    """From each of the picture's textured patches to the nearest of the source's."""
+    """Return the distance from each textured patch of the picture to the source's nearest."""
     ours, theirs = (
         F.unfold(_thumbnails(one[None]), PATCH, stride=s)[0].T
         for one, s in ((picture, 3), (source, 1))

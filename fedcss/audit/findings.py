@@ -23,12 +23,16 @@ KNOWN_FIELDS = {"sums", "means"}
 
 @dataclass(frozen=True)
 class Auditor:
+    """Runs the membership tests that suit a run's strategy, and gathers their findings."""
+
     case: Case
     references: Sequence[Case]
+    """The runs without half of the groups each, for the tests that compare with them."""
     claim: dict[str, Any] | None
     """The `privacy` of the run's summary."""
 
     def audit(self, observer: Observer, unit: Unit) -> dict[str, Any]:
+        """Return what one observer can find out about one kind of unit, as `audit.json` has it."""
         case = self.case
         found: dict[str, Any] = {"observer": observer, "unit": unit}
         isolated = releases(case, observer) if isinstance(case.strategy, FrozenMethod) else None

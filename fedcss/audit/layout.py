@@ -61,7 +61,7 @@ class _File(_Layout):
 
 
 def read_audit(path: Path) -> dict[str, Any] | None:
-    """None if the run has not been audited."""
+    """Read a run's `audit.json`, or return None if the run has not been audited."""
     if not path.exists():
         return None
     try:

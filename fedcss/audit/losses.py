@@ -21,13 +21,15 @@ REFERENCES = 2
 
 
 def halved(holdings: ClientData, number: int) -> ClientData:
-    """What a reference run trains on. Each group is missing from one of the two."""
+    """Return the data of one of the two reference runs. Each group is missing from one of them."""
     kept = tuple(i for i in holdings.items["train"] if lot(i.group, "half", REFERENCES) != number)
     return replace(holdings, items={**holdings.items, "train": kept})
 
 
 @dataclass(frozen=True)
 class LossTests:
+    """Membership tests on a model, which tends to have a lower loss on its training images."""
+
     case: Case
     references: Sequence[Case]
     """Runs of the whole scenario, replay included, on `halved` holdings."""
@@ -103,7 +105,7 @@ class LossTests:
 
 
 def surprise(scores: Tensor, truth: Tensor) -> Tensor:
-    """For each image: the mean loss of its pixels, or the log odds against its class."""
+    """Return, for each image, the mean loss of its pixels or the log odds against its class."""
     if scores.dim() > 2:
         return F.cross_entropy(scores, truth, ignore_index=IGNORE, reduction="none").mean((1, 2))
     rivals = scores.scatter(1, truth[:, None], -1e4).logsumexp(1)

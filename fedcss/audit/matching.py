@@ -21,11 +21,11 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 class Sample(NamedTuple):
-    """The scores of independent units."""
+    """The scores of some independent units, either all members or all non-members."""
 
     scores: Scores
     weights: Scores
-    """They add up to 1."""
+    """The weight of each score. They add up to 1."""
 
     @property
     def size(self) -> float:
@@ -66,7 +66,10 @@ def stratified(membership_scores: Iterable[MembershipScore], unit: Unit) -> list
 
 
 def matched(strata: Sequence[Stratum]) -> tuple[Sample, Sample]:
-    """The members and the others. A stratum of m and n weighs mn / (m + n) on both sides."""
+    """Return the members and the non-members, weighted to have the same mix of strata.
+
+    A stratum of m members and n others weighs mn / (m + n) on both sides.
+    """
     shares = np.array([1 / (1 / len(members) + 1 / len(others)) for members, others in strata])
 
     def sample(parts: list[list[float]]) -> Sample:

@@ -16,7 +16,7 @@ INCEPTION = Model(backbone="inception_v3.tv_in1k")
 
 
 def load_measures() -> tuple[dict[str, Measure], list[str]]:
-    """Those whose weights can be had, and why the others cannot."""
+    """Return the measures whose weights can be loaded, and why the others cannot."""
     measures, missing = {}, []
     for name, load in {"sifid": load_sifid, "lpips": load_lpips}.items():
         try:
@@ -27,7 +27,7 @@ def load_measures() -> tuple[dict[str, Measure], list[str]]:
 
 
 def load_sifid() -> Measure:
-    """On Inception-v3's 64 channels before its first pooling."""
+    """Load SIFID, which compares Inception-v3's 64 channels before its first pooling."""
     network = create_backbone(INCEPTION, 299, load=True)
     stem = nn.Sequential(network.Conv2d_1a_3x3, network.Conv2d_2a_3x3, network.Conv2d_2b_3x3).eval()
 
@@ -39,7 +39,7 @@ def load_sifid() -> Measure:
 
 
 def frechet_distance(first: Tensor, second: Tensor) -> float:
-    """Between Gaussians fitted to two sets of (channels, positions)."""
+    """Return the Fréchet distance between Gaussians fitted to two sets of (channels, positions)."""
     ours, theirs = first.cov(), second.cov()
     overlap = torch.linalg.eigvals(ours @ theirs).real.clamp_min(0).sqrt().sum()
     return float(
@@ -48,7 +48,7 @@ def frechet_distance(first: Tensor, second: Tensor) -> float:
 
 
 def load_lpips() -> Measure:
-    """Version 0.1 on AlexNet, by its authors' package."""
+    """Load LPIPS, version 0.1 on AlexNet, from its authors' package."""
     try:
         import lpips
 

@@ -35,7 +35,10 @@ def supported(false_positive_rate: float, non_members: float) -> bool:
 def true_positive_rate(
     members: Sample | Scores, others: Sample | Scores, rate: float
 ) -> dict[str, float] | None:
-    """The threshold comes from the non-members alone, and the interval allows for its error too."""
+    """Return the share of members found at a false positive rate, with its interval.
+
+    The threshold comes from the non-members alone, and the interval allows for its error too.
+    """
     members, others = _sample(members), _sample(others)
     if not (members.size and supported(rate, others.size)):
         return None
@@ -89,7 +92,7 @@ def area(
 
 
 def least_epsilon(members: Sample, others: Sample, delta: float) -> float:
-    """A lower bound that these results prove. Above a claimed epsilon it would signal a fault."""
+    """Return the lower bound on epsilon that the scores prove. Above the claim it shows a fault."""
     found = ((true_positive_rate(members, others, rate), rate) for rate in FALSE_POSITIVE_RATES)
     ratios = [(tpr["low"] - delta) / rate for tpr, rate in found if tpr]
     return math.log(max([1, *ratios]))
@@ -103,7 +106,7 @@ def findings(
     tests: int = 1,
     reused: bool = False,
 ) -> dict[str, Any]:
-    """Of one test: overall, by site and by class, and with membership shuffled as a control.
+    """Return one test's results: overall, by site, by class, and with membership shuffled.
 
     `auc_among_tests` has the interval that still holds if the highest of so many `tests` is picked.
     """

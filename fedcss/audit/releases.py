@@ -28,6 +28,8 @@ Placed = tuple[str, Item]
 
 @dataclass(frozen=True)
 class Release:
+    """The statistics of one class that an observer can tell apart, and the images behind them."""
+
     label: str
     summary: Arrays
     members: tuple[Placed, ...]
@@ -42,7 +44,11 @@ class Release:
 
 
 def releases(case: Case, observer: Observer) -> list[Release]:
-    """Another site sees what each step adds, and a holder the total. Mixtures are never summed."""
+    """List the releases that an observer can tell apart.
+
+    The server sees each upload, another site what each step adds, and a holder of the model the
+    total. Mixtures are never summed, so every observer sees those one by one.
+    """
     method = case.strategy
     assert isinstance(method, FrozenMethod)
     uploads = case.uploads("0") if case.recorded else ()
@@ -87,7 +93,7 @@ def _behind(case: Case, sites: Sequence[str], step: Step, label: str) -> tuple[P
 
 @dataclass(frozen=True)
 class Features:
-    """Of every image that a site holds, as the statistics saw them."""
+    """The features of every image that a site holds, as the strategy computed them."""
 
     case: Case
 

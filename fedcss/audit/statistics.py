@@ -1,6 +1,6 @@
 """Membership tests on shared class statistics.
 
-The observer's knowledge of the population comes from held-out images. Groups are dealt into folds,
+The observer's knowledge of the population comes from held-out images. Groups are split into folds,
 and each fold is judged by the others, so that no image is ever compared with itself.
 """
 
@@ -30,16 +30,18 @@ MOST_EVIDENCE = 2.0
 
 @dataclass(frozen=True)
 class StatisticsTests:
+    """Membership tests on class statistics, which lean towards the images behind them."""
+
     case: Case
     features: Features
 
     def membership_scores(self, releases: Sequence[Release]) -> Iterator[MembershipScore]:
         for number, (release, others) in enumerate(
-            zip(releases, self._dealt(releases), strict=True)
+            zip(releases, self._non_members(releases), strict=True)
         ):
             yield from self._judge(release, others, number)
 
-    def _dealt(self, releases: Sequence[Release]) -> list[list[Placed]]:
+    def _non_members(self, releases: Sequence[Release]) -> list[list[Placed]]:
         """The non-members of each release. Like a member, each is judged against only one.
 
         A class may arrive at a site twice, and a mean of two scores would vary less than one does.
@@ -48,12 +50,12 @@ class StatisticsTests:
         for number, release in enumerate(releases):
             for site, item in release.members:
                 fitting[release.label, site, self.case.selections(site, item)][number] = None
-        dealt: list[list[Placed]] = [[] for _ in releases]
+        assigned: list[list[Placed]] = [[] for _ in releases]
         for label in dict.fromkeys(release.label for release in releases):
             for site, item in self._held_out(label, list(self.case.holdings)):
                 if numbers := list(fitting[label, site, self.case.selections(site, item)]):
-                    dealt[numbers[lot(item.group, "release", len(numbers))]].append((site, item))
-        return dealt
+                    assigned[numbers[lot(item.group, "release", len(numbers))]].append((site, item))
+        return assigned
 
     def _judge(
         self, release: Release, others: Sequence[Placed], number: int
@@ -140,7 +142,7 @@ def tracing(
 
 
 def likelihood_ratio(features: Tensor, summary: Arrays, reference: Tensor) -> Tensor:
-    """Of the released mixtures against ones fitted to other images, in units of its own spread."""
+    """Score how much better the released mixtures fit each image than ones fitted to others."""
     released = mixtures.pool_mixtures(**summary)
     floor = released.stds.min().item() ** 2
     fitted = mixtures.fit_mixtures(reference, summary["means"].shape[1], floor)
@@ -150,7 +152,10 @@ def likelihood_ratio(features: Tensor, summary: Arrays, reference: Tensor) -> Te
 
 
 def closeness(features: Tensor, products: Tensor, members: int) -> Tensor:
-    """A second moment of fewer images than features has every member in its column space."""
+    """Score how near each image is to the column space of a second moment.
+
+    A second moment of fewer images than features has every member in that space.
+    """
     moment = symmetric(products.double())
     used = moment.diagonal() != 0  # A feature that was blanked says nothing.
     features, directions = (

@@ -15,7 +15,10 @@ from fedcss.stats import mixtures
 
 
 def exposures(case: Case, releases: Sequence[Release], features: Features | None) -> dict[str, Any]:
-    """`releases` are all that the observer can isolate, by differences between models too."""
+    """Count the released numbers that give images away by their form alone.
+
+    `releases` are all that the observer can isolate, by differences between models too.
+    """
     sizes, default = [release.groups for release in releases], Privacy().min_count
     found = {
         "isolated_statistics": len(sizes),

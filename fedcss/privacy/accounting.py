@@ -15,12 +15,15 @@ PRV_LIMIT = 30
 
 @dataclass(frozen=True)
 class Terms:
-    """What every release of a run has in common. None of it depends on the data."""
+    """The parameters of differential privacy that all the releases of a run have in common.
+
+    They follow from the scenario, and none of them depends on the data.
+    """
 
     dp: DifferentialPrivacy
     sample_rate: float
     most_releases: int
-    """That one unit can be behind, in the whole run."""
+    """The most noisy sums that one unit can be part of, in the whole run."""
 
     @property
     def units_once(self) -> bool:
@@ -55,7 +58,10 @@ def epsilon_spent(
 
 @cache
 def composed_epsilon(history: tuple[tuple[float, float, int], ...], delta: float) -> float:
-    """`history` holds a noise multiplier, a sample rate and a number of releases for each kind."""
+    """Return the epsilon of several kinds of release together.
+
+    `history` holds a noise multiplier, a sample rate and a number of releases for each kind.
+    """
     if not (history := tuple(entry for entry in history if entry[2])):
         return 0.0
     if all(sample_rate == 1 for _, sample_rate, _ in history):
@@ -90,13 +96,13 @@ def highest_rate(false_positive_rate: float, epsilon: float, delta: float) -> fl
 
 
 def highest_gaussian_rate(false_positive_rate: float, epsilon: float, delta: float) -> float:
-    """The same, and tighter, where all releases are Gaussian and none is sampled."""
+    """Return a tighter `highest_rate`, for releases that are all Gaussian and none sampled."""
     normal = NormalDist()
     return normal.cdf(normal.inv_cdf(false_positive_rate) + 1 / noise_for(epsilon, 1, 1, delta))
 
 
 def _least(enough: Callable[[float], bool], tolerance: float) -> float:
-    """By bisection, from above."""
+    """Find by bisection the least value that is `enough`. Any error is on the high side."""
     low, high = 0.0, 1.0
     while not enough(high):
         low, high = high, 2 * high

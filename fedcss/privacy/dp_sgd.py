@@ -25,7 +25,10 @@ class _KeyedOptimizer(DPOptimizer):  # type: ignore[misc]
 
 
 class PrivateDescent:
-    """Sets the gradients for a list of units. Their sum is divided by the public `batch_size`."""
+    """Computes one DP-SGD gradient: it clips each unit's gradient, sums them, and adds noise.
+
+    The sum is divided by the public `batch_size`, and not by the number of units that were drawn.
+    """
 
     def __init__(
         self,

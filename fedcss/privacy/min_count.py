@@ -30,7 +30,7 @@ def withhold_small_classes(arrays: Arrays, groups: Mapping[str, float], min_coun
 
 
 def least_support(min_count: int) -> int:
-    """The images that every released number rests on."""
+    """Return the fewest images that any released number may rest on."""
     return min(FEWEST_IMAGES, min_count)
 
 

@@ -19,6 +19,8 @@ GROUPS_SCALE = 0.5
 
 @dataclass(frozen=True)
 class Mechanism:
+    """A site's source of privacy noise for one request. Draw from `stream`, never from the seed."""
+
     dp: DifferentialPrivacy
     noise_multiplier: float
     secret: str
@@ -28,7 +30,10 @@ class Mechanism:
     """The purposes for which noise has been drawn so far."""
 
     def stream(self, *purpose: object) -> np.random.Generator:
-        """NumPy's generator takes all 256 bits of a seed, where torch's would take 32."""
+        """Return the secret generator for one purpose.
+
+        It is NumPy's, which takes all 256 bits of a seed, where torch's would take 32.
+        """
         self.drawn.append(purpose)
         hashed = hashlib.sha256(f"{self.secret}{self.request}{digest(*purpose)}".encode())
         return np.random.default_rng(int.from_bytes(hashed.digest()))
@@ -39,7 +44,10 @@ def noisy(array: Tensor, std: float, random: np.random.Generator) -> Tensor:
 
 
 def noise_std(kind: Kind, name: str, noise_multiplier: float) -> float:
-    """A message's fields are one release, whose sensitivity is the norm of their scales."""
+    """Return the standard deviation of the noise on one field of a message.
+
+    The fields together are one release, whose sensitivity is the norm of their scales.
+    """
     return noise_multiplier * math.hypot(*kind.scales.values()) / kind.scales[name]
 
 
@@ -66,7 +74,7 @@ def noisy_sums(
 
 
 def clipped(weights: Arrays, model: Arrays, bound: float) -> Arrays:
-    """Weights that are no further than `bound` from the model's."""
+    """Shorten a site's change to the model's weights, so that its norm is at most `bound`."""
     changes = {name: a - model[name].to(a) for name, a in weights.items() if name != "count"}
     length = math.hypot(*(change.double().norm().item() for change in changes.values()))
     share = min(1, bound / (length + 1e-6 * bound))

@@ -15,7 +15,7 @@ BINS = 128
 
 
 class Mixtures(NamedTuple):
-    """Each is (components, features)."""
+    """A one-dimensional Gaussian mixture for every feature, in (components, features) arrays."""
 
     means: Tensor
     stds: Tensor
@@ -165,7 +165,10 @@ def _em(
 
 
 def supports(features: Tensor, mixtures: Mixtures) -> tuple[Tensor, Tensor]:
-    """(components, features): the images that each explains, and the non-zero ones."""
+    """Count the images that each component explains, and the non-zero ones among them.
+
+    Both counts are shaped (components, features).
+    """
     images, non_zero = [], []
     for values, responsibility in _responsibilities(features, mixtures):
         images.append(responsibility.sum(0))
@@ -208,7 +211,10 @@ def expectation(
 def maximisation(
     sums: Arrays, previous: Mixtures, floor: float, learn_weights: bool, support: int = 1
 ) -> Mixtures:
-    """A component that explains fewer than `support` images becomes a copy of the largest."""
+    """Return the mixtures after EM's M step, given the sums of its E step.
+
+    A component that explains fewer than `support` images becomes a copy of the largest.
+    """
     mass, taken = sums["counts"].clamp_min(1e-12), _stand_ins(sums["counts"], support)
     means = sums["sums"] / mass
     stds = ((sums["squares"] / mass - means.square()).clamp_min(0) + floor).sqrt()
@@ -235,14 +241,14 @@ def pool_mixtures(
 
 
 def log_likelihood(features: Tensor, mixtures: Mixtures) -> Tensor:
-    """Of each image, with the features taken as independent, in float64."""
+    """Return each image's log-likelihood in float64, with the features taken as independent."""
     rows = max(1, BLOCK_VALUES[features.device.type] // mixtures.means.numel())
     parts = [features] if torch.compiler.is_exporting() else features.split(rows)
     return torch.cat([log_densities(part, mixtures).sum(1) for part in parts])
 
 
 def log_densities(features: Tensor, mixtures: Mixtures) -> Tensor:
-    """(images, features)"""
+    """Return the log-density of every value under its feature's mixture: (images, features)."""
     exact = Mixtures(*(array.to(features.device, torch.float64) for array in mixtures))
     return _log_joint(features.double(), exact).logsumexp(1)
 

@@ -16,8 +16,10 @@ BLOCK = 256
 
 @dataclass(frozen=True)
 class Linear:
+    """A linear classifier. Called on (images, features), it returns (images, classes) of scores."""
+
     weights: Tensor
-    """(classes, features)"""
+    """One row of weights for each class: (classes, features)."""
     biases: Tensor
 
     def __call__(self, features: Tensor) -> Tensor:
@@ -69,31 +71,32 @@ def counts_and_means(classes: Sequence[Arrays]) -> tuple[Tensor, Tensor]:
 
 
 def denoised(classes: Sequence[Arrays]) -> list[Arrays]:
-    """For noisy sums. Noise lengthens a small class's mean, so all get the same length.
+    """Repair sums that differential privacy has put noise on.
 
-    Second moments are pooled, since noise swamps those of any one class.
+    Noise lengthens a small class's mean, so all means get the same length. Second moments are
+    pooled, since noise swamps those of any one class.
     """
     counts, means = counts_and_means(classes)
     shares, directions = counts / counts.sum(), F.normalize(means) * means.norm(dim=1).median()
-    steady = [
+    repaired = [
         {"counts": n[None], "sums": n * mean} for n, mean in zip(counts, directions, strict=True)
     ]
     if "products" in classes[0]:
         total = _weighted_products(classes, torch.ones_like(counts)) / counts.sum()
         within = total - (shares * means.T) @ means
         within.diagonal().sub_(2 * torch.linalg.eigvalsh(within)[0].clamp_max(0))
-        for one, mean in zip(steady, directions, strict=True):
+        for one, mean in zip(repaired, directions, strict=True):
             one["products"] = one["counts"] * triangle(within.addr(mean, mean))
     if "squares" in classes[0]:
         within = sum(one["squares"] for one in classes) / counts.sum() - shares @ means.square()
         within = within.clamp_min(within.mean().abs() / 2)
-        for one, mean in zip(steady, directions, strict=True):
+        for one, mean in zip(repaired, directions, strict=True):
             one["squares"] = one["counts"] * (within + mean.square())
-    return steady
+    return repaired
 
 
 def nearest_mean(classes: Sequence[Arrays]) -> Linear:
-    """The cosine with each class's mean."""
+    """Return the classifier whose scores are the cosines with each class's mean."""
     counts, means = counts_and_means(classes)
     return Linear(F.normalize(means), torch.zeros_like(counts))
 

@@ -24,7 +24,7 @@ def fit_whitening(features: Tensor, components: int) -> Arrays:
 
 
 def whiten(features: Tensor, whitening: Arrays) -> Tensor:
-    """To unit length again. Without a whitening, the features stay as they are."""
+    """Project features and scale them to unit length. Without a whitening, nothing changes."""
     if not whitening:
         return features
     mean, matrix = (whitening[name].to(features.device).double() for name in ("mean", "matrix"))
