@@ -110,6 +110,15 @@ def test_a_second_moment_gives_its_members_away_and_noise_keeps_every_test_under
         assert all(tpr["low"] <= found["ceiling"][rate] for rate, tpr in test["tpr"].items() if tpr)
 
 
+def test_noise_that_the_server_adds_is_no_ceiling_for_the_server(tmp_path):
+    keys = {"data.images": 60, "training": {"rounds": 1, "updates": 1}, "model.group_norm": "all"}
+    keys |= {"strategy.name": "finetune", "privacy.dp": {"epsilon": 2, "unit": "site"}}
+    result = tiny.run(tmp_path, tiny.CLASSIFICATION, keys)
+    audits = fedcss.audit_run(result, references=False, progress=False)["audits"]
+    covered = {one["observer"] for one in audits if one["ceiling"]}
+    assert covered == {"site", "holder"}
+
+
 def test_a_network_that_memorises_is_found_out(tmp_path):
     """The labels are random, so the network can only learn its images by heart."""
     from PIL import Image

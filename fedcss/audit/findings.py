@@ -61,7 +61,7 @@ class Auditor:
         if (
             not claim
             or (claim["unit"], unit) == ("image", "group")
-            or (claim["unit"], observer) == ("client", "server")
+            or (claim["unit"], observer) == ("site", "server")
         ):
             return None
         bound = highest_gaussian_rate if claim["sample_rate"] == 1 else highest_rate
