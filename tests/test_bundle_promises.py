@@ -22,7 +22,7 @@ import fedcss
 from fedcss.core.errors import RunError
 from fedcss.experiment.finished import exporting
 from fedcss.experiment.finished.redaction import Redaction
-from fedcss.experiment.finished.suppression import shown_cells
+from fedcss.experiment.finished.small_cells import shown_cells
 from fedcss.report import plots
 from fedcss.scenario.settings import Data
 

@@ -59,6 +59,11 @@ class RunFolder:
         """Name the file of what a site has reported of its held-out images after a step."""
         return self.path / "sums" / f"{step}-{_unique_name(site)}.safetensors"
 
+    def summed_steps(self) -> int:
+        """Count the steps up to the last that has `sums`. An early version or a bundle has none."""
+        found = self.path.glob("sums/[0-9]*-*.safetensors")
+        return max((int(path.name.partition("-")[0]) + 1 for path in found), default=0)
+
     def record(self, step: int, name: str) -> Path:
         """Name what the audit reads: the `model` after a step, or an upload, `<client>-<round>`."""
         return self.private / "record" / f"{step}-{name}.safetensors"

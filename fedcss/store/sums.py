@@ -57,9 +57,10 @@ def pooled_scores(folders: Sequence[RunFolder], groups: Groups | None = None) ->
     validation images, so those scores have no interval. The list is empty if a folder lacks its
     sums, as a bundle and a run of an early version do. A damaged file raises an InputError.
     """
+    if not all(any(folder.path.glob("sums/0-*")) for folder in folders):
+        return []
     summary = folders[0].read_summary() or {}
-    external = summary.get("external", ())
-    sites = [s for s in summary.get("scored", summary.get("sites", ())) if s not in external]
+    sites = [site for site in summary["scored"] if site not in summary["external"]]
     steps: list[Step] = []
 
     def sums_of(step: Step, site: str) -> dict[str, Sums]:
@@ -67,11 +68,11 @@ def pooled_scores(folders: Sequence[RunFolder], groups: Groups | None = None) ->
         return {part: reduce(add, (fold[part] for fold in folds)) for part in PREFIXES}
 
     try:
-        while sites and all(folder.sums(len(steps), sites[0]).is_file() for folder in folders):
+        for index in range(folders[0].summed_steps()):
             known = steps[-1].classes if steps else ()
-            count = len(read_sums(folders[0].sums(len(steps), sites[0]))["test"][CONFUSION])
-            steps.append(Step(len(steps), known, tuple(summary["classes"][len(known) : count])))
-        scores = score_table(summary["task"], steps, sites, sums_of, groups) if steps else []
+            count = len(read_sums(folders[0].sums(index, sites[0]))["test"][CONFUSION])
+            steps.append(Step(index, known, tuple(summary["classes"][len(known) : count])))
+        scores = score_table(summary["task"], steps, sites, sums_of, groups)
     except DamagedFileError as error:
         raise InputError(str(error)) from None
     shared = PREFIXES["validation"] if len(folders) > 1 else ()

@@ -1,32 +1,28 @@
-"""A run's tables without the cells that few patients stand behind, or that would give them away.
-
-A cell is one class at one site: its row of a confusion matrix, or the images of one arrival. The
-site `all` is the sum of the others, so a small cell is hidden together with further cells until
-what can be had by subtraction rests on `min_count` groups too.
-"""
+"""A run's tables without the cells that few patients stand behind, or that give those away."""
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import product
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from fedcss.core.labels import ALL, BACKGROUND
+from fedcss.experiment.finished.small_cells import (
+    Cell,
+    apart,
+    hidden_keys,
+    shown_cells,
+    shown_means,
+)
 from fedcss.metrics.per_image import SHIPPED_METRICS, ImageDice
 from fedcss.metrics.sums import PREFIXES
 from fedcss.metrics.table import SITE_SPREAD, WORST_SITE
 from fedcss.metrics.tallies import FALSE_ALARM_RATE
 from fedcss.report.result import Result
-from fedcss.store.files import read_csv
-from fedcss.store.image_scores import image_table
+from fedcss.store.image_scores import final_rows
+from fedcss.store.run_folder import RunFolder
 
-K = TypeVar("K")
 Row = dict[str, str]
-Cell = tuple[str, str]
-"""A site and a class."""
 Place = tuple[str, str, str]
 """A part, a site and a step, which together have one confusion matrix."""
 
@@ -34,52 +30,6 @@ PARTS = {"test": "final", "validation": "validation"}
 """The held-out parts, each with the key of `summary.json` that has its final scores."""
 CLASS_METRICS = ("iou", "dice", "recall", "forgetting", "backward_transfer", "average_incremental")
 """The scores of one class that may be shown while other rows of its matrix are hidden."""
-
-
-def hidden_keys(groups: Mapping[K, set[str]], min_count: int, given: Iterable[K] = ()) -> set[K]:
-    """Hide the small terms of a sum, and then the next smallest until they are many together."""
-    hidden = {key for key in groups if len(groups[key]) < min_count} | (groups.keys() & set(given))
-    behind = {group for key in hidden for group in groups[key]}
-    for key in sorted(groups, key=lambda key: (len(groups[key]), str(key))):
-        if 0 < len(behind) < min_count:
-            hidden.add(key)
-            behind |= groups[key]
-    return hidden
-
-
-def shown_cells(groups: Mapping[Cell, set[str]], min_count: int) -> set[Cell]:
-    """The rows of one part's confusion matrices that may be shown, those of `all` included.
-
-    In segmentation a site's rows add up to whole frames, and an IoU holds the sum of a column. So
-    a site with any hidden row hides its background too, and a tiny site hides among whole sites.
-    """
-    by_class: dict[str, dict[str, set[str]]] = defaultdict(dict)
-    for (site, label), members in groups.items():
-        by_class[label][site] = members
-    shown = {
-        (ALL, label)
-        for label, sites in by_class.items()
-        if len(set().union(*sites.values())) >= min_count
-    }
-    frames = by_class.pop(BACKGROUND, {})
-    tiny = hidden_keys(frames, min_count)
-    partial = set(tiny)
-    for label, sites in by_class.items():
-        hidden = hidden_keys(sites, min_count, tiny)
-        shown |= {(site, label) for site in sites.keys() - hidden}
-        partial |= hidden
-    return shown | {(site, BACKGROUND) for site in frames.keys() - partial}
-
-
-def shown_means(groups: Mapping[Cell, set[str]], min_count: int, given: set[Cell]) -> set[Cell]:
-    """The means over images that may be shown, those of `all` included, apart from `given` ones."""
-    shown = set()
-    for label in {label for _, label in groups}:
-        cells = {cell: members for cell, members in groups.items() if cell[1] == label}
-        shown |= cells.keys() - hidden_keys(cells, min_count, given)
-        if len(set().union(*cells.values())) >= min_count:
-            shown.add((ALL, label))
-    return shown
 
 
 @dataclass(frozen=True)
@@ -91,9 +41,9 @@ class Suppression:
 
     @cached_property
     def holdings(self) -> list[dict[str, Any]]:
-        """Sites' lists of their images, and their folders. A real server and a bundle have none."""
+        """The sites' own lists of their images. A real server has none, and nor has a bundle."""
         configs = sorted((self.result.path / "private").glob("sites/*/brief.json"))
-        found = [json.loads(p.read_bytes())["holdings"] | {"folder": p.parent} for p in configs]
+        found = [json.loads(path.read_bytes())["holdings"] for path in configs]
         scored = {row["site"] for row in self.result.rows("confusion")}
         return found if scored <= {held["site"] for held in found} else []
 
@@ -147,20 +97,15 @@ class Suppression:
             where = {"step": self._last_step, "site": ALL, "class": ALL}
             scores = self.final_scores()["final"].items()
             return [where | {"metric": metric, "value": str(value)} for metric, value in scores]
-        classes, rows = set(self.result.summary["classes"]), self.result.rows("metrics")
-        own_metrics = {*CLASS_METRICS, *SHIPPED_METRICS, *self.result.summary.get("metrics", ())}
+        rows = self.result.rows("metrics")
         scores = [(*_scored(row), row["class"]) for row in rows]
-        few = {score for score in scores if score[2] in classes and self._has_few_images(*score)}
-        incomplete = {(place, metric) for place, metric, _ in few}
-        hidden = few | {
+        hidden = {one for one in scores if one[2] in self._classes and not self._shows_score(*one)}
+        incomplete = {(place, metric) for place, metric, _ in hidden}
+        hidden |= {
             (place, metric, label)
             for place, metric, label in scores
-            if not (
-                self._shows(place, label)
-                if metric in own_metrics and label in classes
-                else self._is_whole(place)
-                and (label in classes or (place, metric) not in incomplete)
-            )
+            if label not in self._classes
+            and (not self._is_whole(place) or (place, metric) in incomplete)
         }
         hidden |= {
             ((part, ALL, step), prefix + metric, label)
@@ -170,15 +115,18 @@ class Suppression:
         }
         return [row for row, score in zip(rows, scores, strict=True) if score not in hidden]
 
-    def _has_few_images(self, place: Place, metric: str, label: str) -> bool:
-        """Whether a class's mean over single images is small, or would give a small one away."""
-        (part, site, _), summary = place, self.result.summary
+    def _shows_score(self, place: Place, metric: str, label: str) -> bool:
+        """Whether one class's score may be shown. Most kinds also tell of the other classes."""
+        part, site, _ = place
         if metric == FALSE_ALARM_RATE:
-            return (site, label) not in self._shown_means[part, metric]
-        own_size = metric in SHIPPED_METRICS or metric in summary.get("metrics", ())
-        if own_size and summary["task"] == "segmentation":
-            return (site, label) not in self._shown_means[part, ImageDice.key]
-        return False
+            return self._is_whole(place) and (site, label) in self._shown_means[part, metric]
+        of_images = metric in SHIPPED_METRICS or metric in self._summary.get("metrics", ())
+        if of_images and self._summary["task"] == "segmentation":
+            shown = self._shown_means[part, ImageDice.key]
+            return self._shows(place, label) and (site, label) in shown
+        if of_images or metric in CLASS_METRICS:
+            return self._shows(place, label)
+        return self._is_whole(place)
 
     def _arrivals(self) -> list[Row]:
         """Hidden counts are blank. A model of patch sums has the total of a run's frames."""
@@ -216,7 +164,8 @@ class Suppression:
 
     @cached_property
     def _shown(self) -> dict[str, set[Cell]]:
-        return {part: self._apart(shown_cells, self._groups(part)) for part in PARTS}
+        rule = partial(shown_cells, min_count=self.min_count)
+        return {part: apart(rule, self._groups(part), self._external) for part in PARTS}
 
     @cached_property
     def _shown_means(self) -> dict[tuple[str, str], set[Cell]]:
@@ -226,50 +175,33 @@ class Suppression:
         A rate of false alarms hints at the count of the other images, so a site with a hidden row
         at any step shows none.
         """
-        shown, step = {}, int(self._last_step)
-        for part, metric in product(PARTS, (ImageDice.key, FALSE_ALARM_RATE)):
-            groups, tables = defaultdict(set), self._image_tables(step, part)
-            for site, table in tables.items():
-                for row in (row for row in read_csv(table) if row[metric]):
-                    groups[site, row["class"]].add(row["group"])
-            given = {
-                (site, label)
-                for site, label in groups
-                if not (
-                    self._is_whole((part, site, self._last_step))
-                    if metric == FALSE_ALARM_RATE
-                    else self._shows((part, site, self._last_step), label)
-                )
-            }
-            shown[part, metric] = self._apart(partial(shown_means, given=given), groups)
-        return shown
-
-    def _image_tables(self, step: int, part: str) -> dict[str, Path]:
-        """The table of every scored site, or none at all if one of them is missing."""
-        scored = {row["site"] for row in self._confusion}
-        tables = {
-            held["site"]: image_table(held["folder"], step, part)
-            for held in self.holdings
-            if held["site"] in scored
-        }
-        return tables if all(map(Path.is_file, tables.values())) else {}
-
-    def _apart(
-        self,
-        rule: Callable[[Mapping[Cell, set[str]], int], set[Cell]],
-        groups: Mapping[Cell, set[str]],
-    ) -> set[Cell]:
-        """Apply a rule to the sites of `all` together, and to each external site by itself."""
-        members = {cell: one for cell, one in groups.items() if cell[0] not in self._external}
-        shown = rule(members, self.min_count)
-        for site in self._external:
-            own = {cell: one for cell, one in groups.items() if cell[0] == site}
-            shown |= rule(own, self.min_count) & own.keys()
+        shown = {}
+        for part in PARTS:
+            tables = final_rows(RunFolder(self.result.path), part)
+            for metric in (ImageDice.key, FALSE_ALARM_RATE):
+                groups, given = defaultdict(set), set()
+                for site, row in ((s, row) for s in tables for row in tables[s] if row[metric]):
+                    place, cell = (part, site, self._last_step), (site, row["class"])
+                    groups[cell].add(row["group"])
+                    if not self._is_whole(place) and (
+                        metric == FALSE_ALARM_RATE or not self._shows(place, row["class"])
+                    ):
+                        given.add(cell)
+                rule = partial(shown_means, min_count=self.min_count, given=given)
+                shown[part, metric] = apart(rule, groups, self._external)
         return shown
 
     @cached_property
+    def _summary(self) -> dict[str, Any]:
+        return self.result.summary
+
+    @property
+    def _classes(self) -> list[str]:
+        return self._summary["classes"]
+
+    @property
     def _external(self) -> list[str]:
-        return list(self.result.summary.get("external", ()))
+        return self._summary.get("external", [])
 
     def _groups(self, part: str) -> dict[Cell, set[str]]:
         """The groups behind each row that was scored."""
