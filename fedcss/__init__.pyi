@@ -2,6 +2,7 @@ from .api import BatchError as BatchError
 from .api import audit_run as audit_run
 from .api import check as check
 from .api import deploy as deploy
+from .api import evaluate as evaluate
 from .api import export as export
 from .api import init as init
 from .api import load_scenario as load_scenario
@@ -13,6 +14,7 @@ from .api import run as run
 from .api import write_report as write_report
 from .core.errors import InputError as InputError
 from .core.errors import RunError as RunError
+from .report.evaluation import EvaluationResult as EvaluationResult
 from .report.result import Result as Result
 from .report.result import Results as Results
 from .scenario.schema import Scenario as Scenario

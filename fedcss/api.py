@@ -15,6 +15,7 @@ from fedcss.experiment.planning.plans import Reference, plan_one, plan_runs
 from fedcss.experiment.running.batch import Backend, run_batch
 from fedcss.experiment.running.bundle import write_bundle
 from fedcss.report.batch import check_results_file
+from fedcss.report.evaluation import EvaluationResult
 from fedcss.report.progress import progress_display
 from fedcss.report.result import Result, Results
 from fedcss.report.terminal import notes
@@ -167,6 +168,30 @@ def predict(
 
     with progress_display(1, quiet=False) as show:
         return predicting.predict(stored, _paths(images), _path(out), site, show, pixel_range)
+
+
+def evaluate(
+    run: str | Path | Result,
+    data: Reference,
+    out: str | Path | None = None,
+    *,
+    site: str | None = None,
+    rename: Mapping[str, str] | None = None,
+    progress: bool = True,
+    trust_code: bool = False,
+) -> EvaluationResult:
+    """Score a run or a bundle on labelled data: a folder, a manifest or a scenario's images.
+
+    Classes are matched by name, after `rename`. The tables go to `out`, by default
+    `<run>-on-<data>`. `site` picks a site's own model, where each has one.
+    """
+    stored = StoredRun.open(_path(run), trust=trust_code)
+    from fedcss.experiment.finished import evaluating
+
+    data = _path(data) if isinstance(data, str | Path) else data
+    with progress_display(1, quiet=not progress) as show:
+        folder = _path(out) if out else None
+        return evaluating.evaluate(stored, data, folder, site, rename or {}, show)
 
 
 def export(

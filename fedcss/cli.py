@@ -207,6 +207,32 @@ def predict(
 
 
 @app.command()
+def evaluate(
+    run: Run,
+    data: Annotated[
+        Path, typer.Option(metavar="SOURCE", help="A folder of data, a manifest or a scenario.")
+    ],
+    out: Annotated[
+        Path | None, typer.Option(help="The folder for the tables; by default <run>-on-<data>.")
+    ] = None,
+    site: Annotated[str | None, typer.Option(help="Whose model, if each site has one.")] = None,
+    rename: Renamings = None,
+    trust_code: TrustCode = False,
+) -> None:
+    """Score a run or a bundle on new labelled data."""
+    with _exit_status():
+        from fedcss import api
+        from fedcss.report.evaluation import evaluation_table
+
+        names = _new_names(rename)
+        result = api.evaluate(run, data, out, site=site, rename=names, trust_code=trust_code)
+        console.print(evaluation_table(result))
+        console.print(
+            f"Every score, with its interval, is in {result.path / 'metrics.csv'}", soft_wrap=True
+        )
+
+
+@app.command()
 def export(
     run: Run,
     out: Annotated[

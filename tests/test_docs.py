@@ -52,6 +52,7 @@ def test_the_tutorial_and_the_readme_run_as_written(tmp_path, monkeypatch):
         line
         for page in ("tutorial.md", "../README.md")
         for block in examples(page, "sh")
+        if not re.search("polyps|compar", block)  # The second half is in test_study.py.
         for line in block.splitlines()
         if line.startswith("fedcss ") and "needs" not in line
     ]

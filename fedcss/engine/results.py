@@ -30,6 +30,8 @@ from fedcss.store.sums import read_sums, write_scores, write_sums
 TOTALS = ("reliability", "corrupted")
 """What is kept only as a sum over the sites that are not external."""
 
+CONFUSION_COLUMNS = ("step", "site", "part", "class", "predicted", "count")
+
 
 def write_arrivals(plan: Plan, folder: RunFolder) -> None:
     """Counts of training images are left blank where they are unknown, or must be noisy."""
@@ -63,8 +65,7 @@ def record_scores(
 def write_tables(plan: Plan, folder: RunFolder, entries: Sequence[Entry]) -> list[Score]:
     """Write every table of the stages so far, and return the rows of `metrics.csv`."""
     write_scores(folder.table("metrics"), scores := _scores(plan, folder, entries))
-    columns = ("step", "site", "part", "class", "predicted", "count")
-    write_csv(folder.table("confusion"), columns, _cells(plan, entries))
+    write_csv(folder.table("confusion"), CONFUSION_COLUMNS, _cells(plan, entries))
     write_csv(folder.table("messages"), Message._fields, [m for e in entries for m in e.messages])
     write_csv(folder.table("absences"), Absence._fields, [a for e in entries for a in e.absences])
     write_csv(folder.table("releases"), Release._fields, [r for e in entries for r in e.releases])
@@ -176,7 +177,14 @@ def _cells(plan: Plan, entries: Sequence[Entry]) -> Iterator[tuple[object, ...]]
     for step, entry in zip(plan.steps, closed, strict=False):
         for site, parts in entry.confusions.items():
             for part in PREFIXES:
-                for label, row in zip(step.classes, parts[part], strict=True):
-                    for guess, count in zip((*step.classes, ""), row, strict=True):
-                        if count:
-                            yield step.index, site, part, label, guess, count
+                yield from confusion_cells(step, site, part, parts[part])
+
+
+def confusion_cells(
+    step: Step, site: str, part: str, confusion: Sequence[Sequence[int]]
+) -> Iterator[tuple[object, ...]]:
+    """Yield the rows of `confusion.csv` for one matrix. Its last column means no answer."""
+    for label, row in zip(step.classes, confusion, strict=True):
+        for guess, count in zip((*step.classes, ""), row, strict=True):
+            if count:
+                yield step.index, site, part, label, guess, count

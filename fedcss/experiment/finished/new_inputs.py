@@ -43,7 +43,7 @@ def input_views(
     if data.embedded:
         if pixel_range:
             raise InputError("--pixel-range: a run on embeddings reads no pixels")
-        return [_embeddings(path, _width(run)) for path in files.values()]
+        return [_embeddings(path, run) for path in files.values()]
     if not (site or pixel_range):
         _refuse_ambiguous_range(run, list(map(str, files.values())))
     view = view_of_images(list(files.values()), data, pixel_range=pixel_range)
@@ -75,6 +75,12 @@ def _refuse_ambiguous_range(run: StoredRun, files: Sequence[str]) -> None:
             )
 
 
+def check_width(run: StoredRun, features: int, name: str) -> None:
+    """Refuse embeddings of another length than the run's."""
+    if (width := _width(run)) and features != width:
+        raise InputError(f"{name}: has {features} features in a row, and the model takes {width}")
+
+
 def _width(run: StoredRun) -> int | None:
     """The number of features that a model of embeddings takes, if its arrays show that."""
     model = load_arrays(run.folder.model)
@@ -83,10 +89,9 @@ def _width(run: StoredRun) -> int | None:
     return next((a.shape[-1] for n, a in model.items() if n.endswith(("/sums", "/means"))), None)
 
 
-def _embeddings(path: Path, width: int | None) -> View:
+def _embeddings(path: Path, run: StoredRun) -> View:
     rows, features = load_matrix(path).shape
-    if width and features != width:
-        raise InputError(f"{path}: has {features} features in a row, and the model takes {width}")
+    check_width(run, features, str(path))
     items = [Item(f"{path}[{row}]", "", (), columns={ROW: str(row)}) for row in range(rows)]
     source = Manifest(format="manifest", manifest=path, embeddings=path)
     return View("", source, tuple(Example(item, ()) for item in items), (), passing=True)

@@ -4,10 +4,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fedcss.core.labels import BACKGROUND
+from fedcss.data.layouts.layout import some
 from fedcss.data.source import Item
 from fedcss.experiment.planning.overlap import Overlap
 from fedcss.scenario.options import Location, invalid
 from fedcss.scenario.schema import Scenario
+
+
+def unknown_classes(
+    items: Sequence[Item], classes: Sequence[str], whose: str, renaming: str
+) -> list[str]:
+    """Remark on the classes that some images show and a model lacks.
+
+    Raises a ValueError if it lacks them all. `renaming` shows how to rename `{old}` to `{new}`.
+    """
+    shown = {name for item in items for name in item.classes}
+    if not (strangers := some([repr(name) for name in shown - {*classes}])):
+        return []
+    if shown.isdisjoint(classes):
+        known = [name for name in classes if name != BACKGROUND]
+        raise ValueError(
+            f"none of the classes of {whose} ({strangers}) is among the run's ({some(known)}); "
+            f"say which is which, as in {renaming.format(old=min(shown), new=known[0])}"
+        )
+    fate = "count as background" if BACKGROUND in classes else "are not scored"
+    return [f"classes of {whose} that the run lacks, and that {fate}: {strangers}"]
 
 
 @dataclass(frozen=True)
@@ -28,7 +49,10 @@ class ExternalSite:
         """`seen` has those of the items that are related to an image of another site."""
         if not items:
             raise invalid([(("sites", self.name), "this external site holds no image")])
-        self._check_classes(items, classes)
+        try:
+            self.remarks.extend(unknown_classes(items, classes, self.name, "{{{old!r}: {new!r}}}"))
+        except ValueError as error:
+            raise invalid([((*self._key, "rename"), str(error))]) from None
         gone = self._leaks(seen)
         if len(gone) == len(items):
             cause = f"the other sites have seen all of its images; for example, {seen[0]}"
@@ -38,20 +62,6 @@ class ExternalSite:
     @property
     def _key(self) -> Location:
         return ("sites", self.name, "data") if self.name in self.scenario.own_data else ("data",)
-
-    def _check_classes(self, items: Sequence[Item], classes: Sequence[str]) -> None:
-        shown = {name for item in items for name in item.classes}
-        if not (strangers := ", ".join(map(repr, sorted(shown - {*classes})))):
-            return
-        if shown.isdisjoint(classes):
-            known = [name for name in classes if name != BACKGROUND]
-            cause = (
-                f"none of the classes at {self.name} ({strangers}) arrives in this run "
-                f"({', '.join(known)}); match them here, as in {{{min(shown)}: {known[0]}}}"
-            )
-            raise invalid([((*self._key, "rename"), cause)])
-        fate = "count as background" if BACKGROUND in classes else "are not scored"
-        self.remarks.append(f"classes at {self.name} that never arrive, and {fate}: {strangers}")
 
     def _leaks(self, seen: Sequence[Overlap]) -> set[str]:
         """The ids to leave out, as `duplicates` and `near_duplicates` of the site's data say."""
@@ -71,9 +81,9 @@ class ExternalSite:
             return data.duplicates == "keep" or (alike and data.near_duplicates == "keep")
 
         kept, gone = [o for o in seen if is_kept(o)], [o for o in seen if not is_kept(o)]
-        for some, fate in ((kept, "kept, which flatters"), (gone, "all left out of")):
-            if some:
+        for these, fate in ((kept, "kept, which flatters"), (gone, "all left out of")):
+            if these:
                 self.remarks.append(
-                    f"{found}: {len(some)}, {fate} its scores; for example, {some[0]}"
+                    f"{found}: {len(these)}, {fate} its scores; for example, {these[0]}"
                 )
         return {one.item.id for one in gone}

@@ -1,10 +1,13 @@
 """A folder or a manifest, read as `fedcss init` understands it."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedcss.core.errors import InputError
+from fedcss.core.labels import fold, tidy
+from fedcss.data.cells import commonest_spellings, names_nobody
 from fedcss.data.images import suggest_range
 from fedcss.data.layouts.layout import Layout
 from fedcss.data.layouts.recognition import recognise
@@ -53,6 +56,24 @@ class FoundData:
         """The classes whose names `init` made up, since masks hold only numbers or colours."""
         coded = self.layout.task == "segmentation"
         return [name for name in self.classes if coded and MADE_UP_NAME.fullmatch(name)]
+
+    @property
+    def site_column(self) -> str | None:
+        """The column that names a site for every image, if there is one."""
+
+        def is_filled(column: str) -> bool:
+            return not any(names_nobody(item.columns.get(column, "")) for item in self.items)
+
+        return next(filter(is_filled, ("site", "source")), None) if self.items else None
+
+    def by_site(self) -> dict[str, list[Item]]:
+        """The images of each site that `site_column` names, in the order of the names."""
+        held = defaultdict(list)
+        if column := self.site_column:
+            spellings = commonest_spellings(tidy(item.columns[column]) for item in self.items)
+            for item in self.items:
+                held[spellings[fold(item.columns[column])]].append(item)
+        return dict(sorted(held.items()))
 
 
 def find_data(path: Path, rename: Mapping[str, str]) -> FoundData:

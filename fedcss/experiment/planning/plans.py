@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from fedcss.core.errors import InputError
 from fedcss.core.labels import BACKGROUND
+from fedcss.core.seeds import digest
 from fedcss.data.partition import ClientData, held_out, pool
 from fedcss.data.source import source_of
 from fedcss.engine.forecast import secure_sum_remarks
@@ -70,6 +71,23 @@ def plan_one(reference: Reference, overrides: Mapping[str, Any], *, where: Where
     return plan
 
 
+def scenario_of(reference: Reference) -> Scenario:
+    """Validate a scenario for its data and sites alone, which a sweep must not vary."""
+    problems, found = list[str](), dict[str, Scenario]()
+    for draft in _drafts([reference], {}, problems):
+        scenario, faults = validate(draft)
+        problems += [describe(draft.origin, *fault) for fault in faults]
+        if scenario:
+            keys = scenario.model_dump(include={"data", "sites"}, exclude={"data": {"split"}})
+            name = scenario.name.partition("+")[0]
+            found[digest(keys)] = scenario.model_copy(update={"name": name})
+        if len(found) > 1:
+            raise InputError(f"{draft.origin}: its sweep changes the data or the sites; pick one")
+    if problems:
+        raise InputError(*dict.fromkeys(problems))
+    return found.popitem()[1]
+
+
 def _drafts(
     references: Iterable[Reference], overrides: Mapping[str, Any], problems: list[str]
 ) -> Iterator[Draft]:
@@ -119,7 +137,7 @@ class Planner:
             # What was left out to get this far must not be reported again as missing.
             problems += [p for p in later if not any(_under(at, p[0]) for at, _ in known)]
         if problems or not plan:
-            raise InputError(*(_describe(origin, *problem) for problem in problems))
+            raise InputError(*(describe(origin, *problem) for problem in problems))
         return plan
 
     def _plan(self, scenario: Scenario, problems: list[Problem]) -> Plan | None:
@@ -194,7 +212,8 @@ def _under(where: Location, parent: Location) -> bool:
     return bool(parent) and where[: len(parent)] == parent
 
 
-def _describe(origin: str, where: Location, cause: str) -> str:
+def describe(origin: str, where: Location, cause: str) -> str:
+    """Put a problem into words, after its file and its dotted key."""
     return ": ".join(filter(None, (origin, ".".join(map(str, where)), cause)))
 
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
@@ -11,10 +11,9 @@ from typing import Any
 
 from fedcss.core.errors import InputError
 from fedcss.core.labels import ALL, SERVER, fold, tidy
-from fedcss.data.cells import commonest_spellings, names_nobody
+from fedcss.data.cells import commonest_spellings
 from fedcss.data.layouts.layout import some
 from fedcss.data.renaming import checked, misfits
-from fedcss.data.source import Item
 from fedcss.experiment.planning.found_data import FoundData, find_data
 from fedcss.store.files import write_text
 
@@ -178,15 +177,14 @@ def _keys(data: FoundData, out: Path) -> Iterator[str]:
 
 def _sites(data: FoundData, *, divided: bool, alone: bool) -> list[_Site]:
     """The sites that the data name, or else two or one. Unread masks may show any class."""
-    items, classes = data.items, set(data.classes)
-    if column := next((c for c in ("site", "source") if items and _names_sites(items, c)), None):
-        held = defaultdict[str, set[str]](set)
-        spellings = commonest_spellings(tidy(item.columns[column]) for item in items)
-        for item in items:
-            held[spellings[fold(item.columns[column])]].update(item.classes)
+    classes = set(data.classes)
+    if column := data.site_column:
+        shown = {
+            n: {c for item in held for c in item.classes} for n, held in data.by_site().items()
+        }
         return [
-            _Site(name, data, held[name] or classes, f"select: {{{column}: {_spell(name)}}}")
-            for name in sorted(held)
+            _Site(name, data, shown[name] or classes, f"select: {{{column}: {_spell(name)}}}")
+            for name in shown
         ]
     if divided:
         return [_Site(name, data, classes, "share: 0.5") for name in ("north", "south")]
@@ -200,10 +198,6 @@ def _arrivals(site: _Site, ranked: Sequence[str]) -> list[str]:
         if arriving := [name for name in names if fold(name) in held]:
             lines.append(f"  - {{step: {step}, classes: {_spell(arriving)}}}")
     return lines
-
-
-def _names_sites(items: Sequence[Item], column: str) -> bool:
-    return not any(names_nobody(item.columns.get(column, "")) for item in items)
 
 
 def _spell(value: Any, out: Path | None = None) -> str:
