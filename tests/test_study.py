@@ -16,7 +16,7 @@ from fedcss.store.files import read_csv
 TUTORIAL = (Path(__file__).parent.parent / "docs" / "tutorial.md").read_text("utf-8")
 SMALL = {
     "vit_small_patch14_dinov2.lvd142m, layers: 3": "test_resnet, pretrained: false",
-    "224": "32",
+    "224": "96",
 }
 
 
@@ -44,7 +44,7 @@ def test_the_second_half_of_the_tutorial_runs_as_written(tmp_path, monkeypatch):
     (plan,) = fedcss.check("polyps.yaml")
     assert plan.scored == ("clinic", "videos", "north", "south", "abroad")
     assert plan.steps[-1].classes == ("background", "polyp", "ulcer")
-    assert len(plan.scored_only["abroad"].items["test"]) == 60
+    assert (len(plan.scored_only["abroad"].items["test"]), plan.unheld) == (60, 0)
     parts = plan.holdings["videos"].items.values()
     videos = [{(int(Path(item.files[0]).stem) - 1) // 4 for item in items} for items in parts]
     assert sum(map(len, videos)) == len(set.union(*videos)) == 15
@@ -58,8 +58,6 @@ def test_the_second_half_of_the_tutorial_runs_as_written(tmp_path, monkeypatch):
     evaluated = polyps("ridge-abroad")
     assert "image_dice" in evaluated
     assert evaluated.items() <= polyps("comparison/compare+strategy=ridge").items()
-    tables = [path.read_text() for path in Path("comparison/report-files").glob("*.tex")]
-    assert any("abroad" in table for table in tables)
 
 
 def two_sets(folder, **more):

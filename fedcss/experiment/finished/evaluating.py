@@ -18,9 +18,10 @@ from fedcss.experiment.finished.new_inputs import check_width
 from fedcss.experiment.finished.new_labels import LabelledData, labelled_data
 from fedcss.experiment.finished.stored import StoredRun
 from fedcss.experiment.finished.unlearnt import remarks_on_unlearnt
-from fedcss.experiment.planning.data_catalog import DataCatalog, sources_of
+from fedcss.experiment.planning.data_catalog import DataCatalog
 from fedcss.experiment.planning.overlap import Collection, Overlap, overlaps
 from fedcss.experiment.planning.plans import Reference
+from fedcss.experiment.planning.sources import sources_of
 from fedcss.experiment.running.client_config import read_client_configs
 from fedcss.metrics.sums import CONFUSION, Sums
 from fedcss.metrics.table import final_scores, score_table

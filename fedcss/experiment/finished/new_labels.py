@@ -14,12 +14,13 @@ from fedcss.data.renaming import Renaming, misfits, new_name
 from fedcss.data.selection import claims
 from fedcss.data.source import Item, Source
 from fedcss.experiment.finished.stored import StoredRun
-from fedcss.experiment.planning.data_catalog import DataCatalog, as_named, sources_of, users_of
+from fedcss.experiment.planning.data_catalog import DataCatalog
 from fedcss.experiment.planning.external import unknown_classes
 from fedcss.experiment.planning.found_data import find_data
 from fedcss.experiment.planning.lookup import shipped_scenarios
 from fedcss.experiment.planning.overlap import Collection
 from fedcss.experiment.planning.plans import Reference, describe, scenario_of
+from fedcss.experiment.planning.sources import as_named, sources_of, users_of
 from fedcss.scenario.options import problems_of
 from fedcss.scenario.schema import Site
 

@@ -1,7 +1,7 @@
 """All the data that a batch names: each set is surveyed, and each partition made, only once."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from fedcss.core.errors import InputError
@@ -10,42 +10,31 @@ from fedcss.core.seeds import digest
 from fedcss.data.own import OwnData
 from fedcss.data.partition import (
     ClientData,
-    external_images,
     loose_ends,
     partition,
     places,
     without,
 )
 from fedcss.data.records import respelt
-from fedcss.data.renaming import misfits, new_name, renamed
+from fedcss.data.renaming import new_name
 from fedcss.data.selection import claims
 from fedcss.data.source import Item, Part, Source
 from fedcss.data.splits import split_groups
-from fedcss.engine.plan import source_for
-from fedcss.experiment.planning.external import ExternalSite
-from fedcss.experiment.planning.overlap import Collection, overlaps
+from fedcss.experiment.planning.allotment import Allotment, count_unused
+from fedcss.experiment.planning.external import with_external
 from fedcss.experiment.planning.separation import Separation
+from fedcss.experiment.planning.sources import (
+    as_named,
+    key_of,
+    rename_problems,
+    sources_of,
+    users_of,
+)
 from fedcss.experiment.planning.survey import SPLITTING_KEYS, Survey, likeness, survey
 from fedcss.scenario.options import Location, Problem, invalid
 from fedcss.scenario.population import protocol_problems
 from fedcss.scenario.schema import Population, Scenario, Site
 from fedcss.scenario.timeline import Step
-
-
-@dataclass(frozen=True)
-class Allotment:
-    """Who holds which images. `Plan` describes the fields that it takes over."""
-
-    holdings: dict[str, ClientData]
-    public: tuple[Item, ...]
-    unheld: int
-    remarks: list[str]
-    grouped: bool
-    catalogue: tuple[Item, ...]
-    spare: tuple[Item, ...]
-    """The images that no site which trains was given, with their groups as they were joined."""
-    external: dict[str, ClientData] = field(default_factory=dict)
-    """The test images of each external site."""
 
 
 @dataclass
@@ -75,7 +64,7 @@ class DataCatalog:
                 continue
             found = {c for item in respelt(items, ())[0] for c in item.classes}
             listed[origin] = declared or sorted(found, key=fold)
-        if problems := problems or list(_rename_problems(sources, listed)):
+        if problems := problems or list(rename_problems(sources, listed)):
             raise invalid(problems)
         for origin, source in sources_of(scenario, members).items():
             free = isinstance(source, OwnData)
@@ -96,7 +85,9 @@ class DataCatalog:
         if key not in self.allotments:
             allotment = self._allot(scenario, sites, steps)
             if scenario.external_sites:
-                allotment = self._with_external(scenario, sites, steps[-1].classes, allotment)
+                everyone = {**sites, **scenario.external_sites}
+                surveys = self.surveys_of(scenario.task, sources_of(scenario, everyone))
+                allotment = with_external(allotment, scenario, everyone, steps[-1].classes, surveys)
             self.allotments[key] = allotment
         return self.allotments[key]
 
@@ -158,76 +149,12 @@ class DataCatalog:
         return Allotment(
             holdings,
             tuple(sorted((i for i in public if i.id not in leaks), key=lambda item: item.id)),
-            len(kept) - len(parts),
+            count_unused(kept, (item for item in kept if item.id in parts), surveys),
             [*remarks, *separation.remarks, *loose_ends(holdings)],
             all(one.grouped for one in surveys.values()),
             tuple(catalogue),
             tuple(item for item in kept if item.id not in held),
         )
-
-    def _with_external(
-        self, scenario: Scenario, members: Mapping[str, Site], classes: Sequence[str], to: Allotment
-    ) -> Allotment:
-        """Add the external sites to an allotment. Their images are no longer public."""
-        task, sites = scenario.task, {**members, **scenario.external_sites}
-        sources, shared = sources_of(scenario, sites), sources_of(scenario, members)
-        surveys, remarks = self.surveys_of(task, sources), list(to.remarks)
-        inside = [i for held in to.holdings.values() for part in held.items.values() for i in part]
-        outside: dict[str, list[Item]] = {}
-        added: list[Item] = []
-        for origin, source in sources_of(scenario, scenario.external_sites).items():
-            items = [item for item in (*inside, *to.spare) if item.origin == origin]
-            if origin not in shared:
-                items, changes = as_named(surveys[origin], source, task, classes)
-                added += items
-                remarks += changes
-            taken, seed = {item.id for item in inside}, source.split.seed
-            outside |= external_images(items, users_of(sites, origin), taken, seed)
-        theirs = {item.id for items in outside.values() for item in items}
-        public = tuple(item for item in to.public if item.id not in theirs)
-        seen = Collection(
-            sorted((*inside, *public), key=lambda i: i.id), source_for(scenario), surveys
-        )
-        external = {}
-        for name in scenario.external_sites:
-            found = overlaps(replace(seen, items=outside[name]), seen, task)
-            tested = ExternalSite(name, scenario, remarks).test_images(
-                outside[name], found, classes
-            )
-            external[name] = ClientData(name, {"train": (), "validation": (), "test": tested}, ())
-        return replace(
-            to,
-            public=public,
-            unheld=to.unheld + len(added) - len(theirs) + len(to.public) - len(public),
-            remarks=remarks,
-            catalogue=(*to.catalogue, *added),
-            external=external,
-        )
-
-
-def sources_of(scenario: Scenario, sites: Mapping[str, Site]) -> dict[str, Source]:
-    """The data of some sites, by origin. The scenario's are among them if some site has none."""
-    data = {name if site.data else "": site.data or scenario.data for name, site in sites.items()}
-    return {o: one for o, one in (data or {"": scenario.data}).items() if isinstance(one, Source)}
-
-
-def as_named(
-    found: Survey, source: Source, task: Task, classes: Sequence[str]
-) -> tuple[list[Item], list[str]]:
-    """A source's items, with their classes renamed and then spelt as `classes` are, and remarks."""
-    items = [renamed(source.rename, item) for item in found.items]
-    return respelt(items, (*source.class_names(task), *classes))
-
-
-def _rename_problems(
-    sources: Mapping[str, Source], listed: Mapping[str, Sequence[str]]
-) -> Iterator[Problem]:
-    """Refuse to rename a class that the data lack. Sources with one `rename` count together."""
-    for origin, source in sources.items():
-        alike = [other for other in sources if sources[other].rename == source.rename]
-        classes = dict.fromkeys(name for other in alike for name in listed[other])
-        for cause in misfits(source.rename, classes):
-            yield (*(("sites", origin) if origin else ()), "data", "rename"), cause
 
 
 def _wanted(scenario: Scenario, sites: Mapping[str, Site]) -> Sequence[str]:
@@ -238,12 +165,7 @@ def _wanted(scenario: Scenario, sites: Mapping[str, Site]) -> Sequence[str]:
 
 def _key(origin: str, source: Source) -> Location:
     root = ("root",) if source.format != "manifest" and getattr(source, "root", None) else ()
-    return (*(("sites", origin) if origin else ()), "data", *root)
-
-
-def users_of(sites: Mapping[str, Site], origin: str) -> Mapping[str, Site]:
-    """The sites that take their images from one source."""
-    return {origin: sites[origin]} if origin else {n: s for n, s in sites.items() if not s.data}
+    return (*key_of(origin), *root)
 
 
 def _unit(scenario: Scenario) -> str | None:

@@ -1,14 +1,58 @@
 """What an external site is scored on: its own images, less those that the federation has seen."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from fedcss.core.labels import BACKGROUND
 from fedcss.data.layouts.layout import some
+from fedcss.data.partition import ClientData, external_images
 from fedcss.data.source import Item
-from fedcss.experiment.planning.overlap import Overlap
+from fedcss.engine.plan import source_for
+from fedcss.experiment.planning.allotment import Allotment, count_unused
+from fedcss.experiment.planning.overlap import Collection, Overlap, overlaps
+from fedcss.experiment.planning.sources import as_named, key_of, sources_of, users_of
+from fedcss.experiment.planning.survey import Survey
 from fedcss.scenario.options import Location, invalid
-from fedcss.scenario.schema import Scenario
+from fedcss.scenario.schema import Scenario, Site
+
+
+def with_external(
+    allotment: Allotment,
+    scenario: Scenario,
+    sites: Mapping[str, Site],
+    classes: Sequence[str],
+    surveys: Mapping[str, Survey],
+) -> Allotment:
+    """Add the external ones among `sites` to an allotment. Their images cease to be public."""
+    parts = (items for held in allotment.holdings.values() for items in held.items.values())
+    inside, remarks = [item for items in parts for item in items], list(allotment.remarks)
+    taken, shared = {item.id for item in inside}, {item.origin for item in allotment.catalogue}
+    outside: dict[str, list[Item]] = {}
+    added: list[Item] = []
+    for origin, source in sources_of(scenario, scenario.external_sites).items():
+        if origin in shared:
+            items = [item for item in (*inside, *allotment.spare) if item.origin == origin]
+        else:
+            items, spellings = as_named(surveys[origin], source, scenario.task, classes)
+            added += items
+            remarks += spellings
+        outside |= external_images(items, users_of(sites, origin), taken, source.split.seed)
+    theirs = {item.id: item for items in outside.values() for item in items}
+    public = tuple(item for item in allotment.public if item.id not in theirs)
+    used = sorted((*inside, *public), key=lambda item: item.id)
+    seen, external = Collection(used, source_for(scenario), surveys), {}
+    for name in scenario.external_sites:
+        found = overlaps(replace(seen, items=outside[name]), seen, scenario.task)
+        tested = _ExternalSite(name, scenario, remarks).test_images(outside[name], found, classes)
+        external[name] = ClientData(name, {"train": (), "validation": (), "test": tested}, ())
+    return replace(
+        allotment,
+        public=public,
+        unheld=count_unused((*allotment.spare, *added), (*used, *theirs.values()), surveys),
+        remarks=remarks,
+        catalogue=(*allotment.catalogue, *added),
+        external=external,
+    )
 
 
 def unknown_classes(
@@ -32,7 +76,7 @@ def unknown_classes(
 
 
 @dataclass(frozen=True)
-class ExternalSite:
+class _ExternalSite:
     """An external site's images, checked. Only they are ever left out, so training is untouched.
 
     Its methods raise a validation error, with the problem at the key that settles it.
@@ -61,7 +105,7 @@ class ExternalSite:
 
     @property
     def _key(self) -> Location:
-        return ("sites", self.name, "data") if self.name in self.scenario.own_data else ("data",)
+        return key_of(self.name if self.name in self.scenario.own_data else "")
 
     def _leaks(self, seen: Sequence[Overlap]) -> set[str]:
         """The ids to leave out, as `duplicates` and `near_duplicates` of the site's data say."""
