@@ -6,6 +6,7 @@ import tiny
 import torch
 from safetensors.torch import load_file
 
+from fedcss.aggregators.base import Update
 from fedcss.device import seeded
 from fedcss.experiment.planning.lookup import AGGREGATORS
 
@@ -15,7 +16,7 @@ BASE = tiny.SEGMENTATION | {"strategy": {"name": "mib"}}
 def uploads(round_index, model, counts=(3, 5, 9, 2)):
     for site, count in enumerate(counts):
         random = seeded(10 * round_index + site)
-        yield {"count": torch.tensor(count), "w": model["w"] + torch.randn(6, generator=random)}
+        yield Update(str(site), count, {"w": model["w"] + torch.randn(6, generator=random)})
 
 
 @pytest.mark.parametrize("name", ["fedavgm", "fedadam"])
@@ -37,8 +38,8 @@ def test_server_optimisers_match_flowers(name, monkeypatch):
                 None,
                 FitRes(
                     Status(Code.OK, ""),
-                    ndarrays_to_parameters([one["w"].numpy()]),
-                    int(one["count"]),
+                    ndarrays_to_parameters([one.arrays["w"].numpy()]),
+                    one.count,
                     {},
                 ),
             )
@@ -53,12 +54,11 @@ def test_server_optimisers_match_flowers(name, monkeypatch):
 def test_server_optimisers_never_touch_normalisation_buffers(name):
     model = {"bn.running_mean": torch.zeros(1), "bn.running_var": torch.ones(1)}
     upload = {
-        "count": torch.tensor(1),
         "bn.running_mean": torch.ones(1),
         "bn.running_var": torch.full((1,), 0.01),
     }
     for round_index in range(3):
-        model = AGGREGATORS[name](name=name).combine(model, [upload], round_index)
+        model = AGGREGATORS[name](name=name).combine(model, [Update("a", 1, upload)], round_index)
         assert model == {key: upload[key] for key in model}
 
 
@@ -66,16 +66,16 @@ def test_server_optimisers_never_touch_normalisation_buffers(name):
 def test_class_aware_has_momentum_only_while_the_encoder_is_frozen(other, expected):
     model = {"head.a": torch.zeros(1), other: torch.zeros(1)}
     for round_index in range(2):
-        upload = {name: model[name] + 1 for name in ("head.a", other)} | {"count": torch.tensor(1)}
-        model = AGGREGATORS["class_aware"](name="").combine(model, [upload], round_index)
+        upload = {name: model[name] + 1 for name in ("head.a", other)}
+        model = AGGREGATORS["class_aware"](name="").combine(
+            model, [Update("a", 1, upload)], round_index
+        )
     assert model["head.a"].item() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("name", ["median", "trimmed_mean"])
 def test_robust_aggregators_ignore_a_wild_site(name):
-    values = [
-        {"count": torch.tensor(1), "w": torch.tensor([value])} for value in (1.0, 2.0, 4.0, 1e9)
-    ]
+    values = [Update("a", 1, {"w": torch.tensor([value])}) for value in (1.0, 2.0, 4.0, 1e9)]
     assert AGGREGATORS[name](name=name).combine({"w": torch.zeros(1)}, values)["w"] == 3
 
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 from fedcss import InputError
+from fedcss.aggregators.base import Update
 from fedcss.aggregators.fedavg import FedAvg
 from fedcss.core.labels import IGNORE
 from fedcss.device import seeded
@@ -126,8 +127,9 @@ def test_fedavg_pools_batch_norm_as_if_the_data_were_pooled(counts):
         }
         for one in held
     ]
-    untouched = {"bn.num_batches_tracked": torch.tensor(0)}
-    merged, pooled = FedAvg(name="fedavg").combine(untouched, uploads), torch.cat(held)
+    updates = [Update("", int(one.pop("count")), one) for one in uploads]
+    untouched, pooled = {"bn.num_batches_tracked": torch.tensor(0)}, torch.cat(held)
+    merged = untouched | FedAvg(name="fedavg").combine(untouched, updates)
     torch.testing.assert_close(merged.pop("bn.weight"), pooled.mean(0))
     torch.testing.assert_close(merged.pop("bn.running_mean"), pooled.mean(0))
     torch.testing.assert_close(merged.pop("bn.running_var"), pooled.var(0, correction=0))

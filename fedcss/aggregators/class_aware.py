@@ -1,12 +1,7 @@
 """fedcss's own rule for sites that hold different classes."""
 
-from typing import TYPE_CHECKING
-
 from fedcss.aggregators.fedavgm import FedAvgM
 from fedcss.core.payloads import Arrays
-
-if TYPE_CHECKING:
-    pass
 
 
 class ClassAware(FedAvgM):

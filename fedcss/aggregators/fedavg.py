@@ -1,17 +1,13 @@
 """FedAvg: the weighted mean (McMahan et al., 2017)."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
-from fedcss.aggregators.base import Aggregator
+from fedcss.aggregators.base import Aggregator, Update
 from fedcss.core.payloads import Arrays
-
-if TYPE_CHECKING:
-    pass
-
 
 ALIGNMENT = 64
 
@@ -22,19 +18,22 @@ class FedAvg(Aggregator):
     weighting: Literal["images", "uniform"] = "images"
     """A site weighs as much as it has current and kept examples, or the same as any other."""
 
-    def combine(self, model: Arrays, uploads: Iterable[Arrays], round_index: int = 0) -> Arrays:
-        return model | self.mean(uploads)
+    def combine(self, model: Arrays, updates: Iterable[Update], round_index: int = 0) -> Arrays:
+        return self.mean(updates)
 
-    def weight(self, upload: Arrays) -> int:
-        return int(upload["count"]) if self.weighting == "images" else 1
+    def weight(self, update: Update) -> float:
+        """Return how much one site counts in the mean."""
+        return update.count if self.weighting == "images" else 1
 
-    def mean(self, uploads: Iterable[Arrays]) -> Arrays:
-        """Keeps running means, so that one upload is in memory at a time."""
+    def mean(self, updates: Iterable[Update]) -> Arrays:
+        """Return each array's mean over the sites that sent it, holding one update at a time."""
         means: Arrays = {}
-        totals: Counter[str] = Counter()
-        for upload in uploads:
-            arrays = {name: array for name, array in upload.items() if name != "count"}
-            totals.update(dict.fromkeys(arrays, weight := self.weight(upload)))
+        totals: dict[str, float] = defaultdict(int)
+        for update in updates:
+            if not (weight := self.weight(update)):
+                continue
+            for name in (arrays := update.arrays):
+                totals[name] += weight
             shares = {name: weight / totals[name] for name in arrays if name in means}
             spreads = _spreads(means, arrays, shares)
             for name, share in shares.items():

@@ -1,16 +1,15 @@
 """FedBN: BatchNorm layers stay at their site."""
 
-from typing import TYPE_CHECKING
-
 from fedcss.aggregators.fedavg import FedAvg
 from fedcss.core.payloads import Arrays
-
-if TYPE_CHECKING:
-    pass
 
 
 class FedBN(FedAvg):
     """FedAvg, with each site keeping its own BatchNorm layers (Li et al., 2021)."""
+
+    @property
+    def personal(self) -> bool:
+        return True
 
     def local(self, trained: Arrays) -> Arrays:
         return {

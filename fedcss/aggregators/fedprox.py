@@ -1,21 +1,16 @@
 """FedProx: a proximal term in local training."""
 
-from typing import TYPE_CHECKING
-
 from pydantic import NonNegativeFloat
 
 from fedcss.aggregators.fedavg import FedAvg
-
-if TYPE_CHECKING:
-    pass
 
 
 class FedProx(FedAvg):
     """FedAvg, with local training held near the global model (Li et al., 2020)."""
 
     mu: NonNegativeFloat = 0.01
-    """The strength of the pull."""
+    """How strongly local training is drawn back to the global model."""
 
     @property
-    def proximal_mu(self) -> float:
+    def proximal_strength(self) -> float:
         return self.mu

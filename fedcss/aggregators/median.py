@@ -1,17 +1,18 @@
 """The median of each weight."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from fedcss.aggregators.robust import Robust
+from fedcss.aggregators.arraywise import ArrayWise
 
 if TYPE_CHECKING:
-    pass
+    from torch import Tensor
 
 
-class Median(Robust):
+class Median(ArrayWise):
     """The median of each weight over the sites (Yin et al., 2018)."""
 
-    def centre(self, values: list[tuple[list[Any], int]]) -> list[Any]:
+    def join(self, current: "Tensor", values: "Tensor", counts: "Tensor") -> "Tensor":
+        import torch
         from flwr.server.strategy.aggregate import aggregate_median
 
-        return aggregate_median(values)
+        return torch.as_tensor(aggregate_median([([one.numpy()], 1) for one in values])[0])

@@ -1,5 +1,8 @@
 """The ways in which fedcss fails on purpose."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class InputError(Exception):
     """The user's scenario, data or command is at fault. Each problem names its file and cause."""
@@ -18,3 +21,14 @@ class RunError(Exception):
 
 class DamagedFileError(RunError):
     """A file that fedcss has stored is missing, unreadable, or not as it was written."""
+
+
+@contextmanager
+def blamed_on(plug_in: str) -> Iterator[None]:
+    """Report whatever a user's code raises as bad input, under the name of that code."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{plug_in} failed: {type(error).__name__}: {error}") from error

@@ -6,7 +6,7 @@ from os import fspath
 
 from pydantic import TypeAdapter, ValidationError
 
-from fedcss.core.errors import InputError
+from fedcss.core.errors import InputError, blamed_on
 from fedcss.core.labels import Task, fold
 from fedcss.core.version import is_plug_in, own_hooks
 from fedcss.data.source import Item, Source
@@ -20,15 +20,12 @@ def listed_items(source: Source, task: Task) -> list[Item]:
     if not is_plug_in(type(source)):
         return source.catalogue(task)
     reader = f"{type(source).__name__}.catalogue"
-    try:
-        items = [_tidied(item, source) for item in source.catalogue(task)]
-    except InputError:
-        raise
-    except ValidationError as error:
-        where, cause = problems_of(error)[0]
-        raise InputError(f"{reader}: an item's {where[0]}: {cause}") from None
-    except Exception as error:
-        raise InputError(f"{reader} failed: {type(error).__name__}: {error}") from None
+    with blamed_on(reader):
+        try:
+            items = [_tidied(item, source) for item in source.catalogue(task)]
+        except ValidationError as error:
+            where, cause = problems_of(error)[0]
+            raise InputError(f"{reader}: an item's {where[0]}: {cause}") from None
     if not items:
         raise InputError(f"{reader} lists no image")
     if repeated := [name for name, count in Counter(i.id for i in items).items() if count > 1]:

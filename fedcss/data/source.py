@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fedcss.core.errors import InputError
+from fedcss.core.errors import InputError, blamed_on
 from fedcss.core.labels import Task
 from fedcss.core.seeds import digest, file_digest
 from fedcss.core.version import class_digest, is_plug_in, own_hooks
@@ -134,14 +134,9 @@ class Source(Data):
 
 def _decoded_digest(source: Source, item: Item) -> str:
     """Hash what a user's reader makes of an item, and refuse what fedcss would misread."""
-    reader = f"{item.id}: {type(source).__name__}"
-    try:
+    with blamed_on(reader := f"{item.id}: {type(source).__name__}"):
         image = source.image(item)
         masks = source.read_masks(item) if "segmentation" in source.tasks else {}
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"{reader} failed: {type(error).__name__}: {error}") from None
     if not isinstance(image, Image.Image) or image.mode != "RGB":
         raise InputError(f"{reader} must return a Pillow image in the mode RGB")
     hashed, shape = hashlib.sha256(image.tobytes()), (image.height, image.width)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from fedcss.core.errors import InputError
+from fedcss.core.errors import InputError, blamed_on
 from fedcss.core.labels import Task
 from fedcss.core.seeds import digest
 from fedcss.core.version import is_plug_in, own_hooks
@@ -26,9 +26,10 @@ class NewImages(Source):
         raise NotImplementedError("the files are named by whoever has them")
 
     def open(self, path: str) -> Image.Image:
-        return (
-            self.like.open(path) if _opens_itself(self.like) else open_image(path, self.pixel_range)
-        )
+        if not _opens_itself(self.like):
+            return open_image(path, self.pixel_range)
+        with blamed_on(f"{path}: {type(self.like).__name__}"):
+            return self.like.open(path)
 
     def field_of_view(self, size: tuple[int, int]) -> tuple[int, int, int, int]:
         return self.like.field_of_view(size)

@@ -208,8 +208,7 @@ class Federation:
         return [name for name, site in self.plan.sites.items() if site.present(stage.step.index)]
 
     def _places(self, stage: Stage) -> int:
-        share = self.plan.scenario.participation.sample
-        return math.ceil(round(share * len(self._present(stage)), 6))
+        return self.plan.scenario.participation.places(len(self._present(stage)))
 
     def _take_part(self, stage: Stage, channel: Channel) -> tuple[list[str], list[str]]:
         """The sites that are asked in a round, and those among them that will not answer.

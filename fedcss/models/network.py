@@ -15,10 +15,13 @@ from fedcss.device import device, global_seed, seeded
 from fedcss.models.lora import RATE_FACTOR, add_lora
 from fedcss.scenario.settings import Model
 
+CLASSIFIER = "classifier."
+"""The names of the classes' rows begin with this."""
+
 
 def row_name(label: str) -> str:
     """The array that holds a class's classifier weights, followed by its bias."""
-    return f"classifier.{class_key(label)}"
+    return f"{CLASSIFIER}{class_key(label)}"
 
 
 def random_row(width: int, seed: int) -> Tensor:

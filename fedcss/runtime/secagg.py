@@ -2,7 +2,6 @@
 
 import hashlib
 import importlib
-import logging
 import math
 from collections.abc import Callable, Iterable, Sequence
 from types import SimpleNamespace
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedcss.core.errors import RunError
+from fedcss.core.flower_identity import identify
 from fedcss.privacy.addends import digit_bits
 
 Vector = NDArray[np.float64]
@@ -111,16 +111,9 @@ def draw_masks(seed: bytes, modulus: int, shapes: Sequence[tuple[int, ...]]) -> 
 
 def _prepare_flower() -> None:
     """Replace Flower's masks and, outside a Flower run, say who makes the messages."""
-    from flwr.supercore.task_identity import TaskIdentity
-
     for module in MASKING_MODULES:
         vars(importlib.import_module(module))["pseudo_rand_gen"] = draw_masks
-    for name in ("run_id", "node_id", "task_id"):
-        try:
-            getattr(TaskIdentity, name)
-        except RuntimeError:
-            setattr(TaskIdentity, name, 1)
-            logging.getLogger("flwr").setLevel(logging.WARNING)
+    identify()
 
 
 def _stage(content: Any) -> str:

@@ -148,7 +148,8 @@ def _slot(node: Any, key: str, dotted: str) -> Any:
         return key
     if isinstance(node, list) and key.isdecimal() and int(key) < len(node):
         return int(key)
-    raise ValueError(f"{dotted}: there is no '{key}' to set in {node}")
+    advice = "; write that as keys and values" if isinstance(node, str) else ""
+    raise ValueError(f"{dotted}: there is no '{key}' to set in {node}{advice}")
 
 
 class Point(NamedTuple):

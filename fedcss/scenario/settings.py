@@ -1,5 +1,6 @@
 """Everything in a scenario except its sites: what the server and every site agree on."""
 
+import math
 import re
 from itertools import product
 from pathlib import Path
@@ -309,6 +310,10 @@ class Participation(Options):
     """The share of the present sites that the server asks in each round."""
     dropout: Fraction = 0.0
     """The chance that a site, once asked for a round, does not answer."""
+
+    def places(self, present: int) -> int:
+        """Count the sites that are asked in a round, out of those that are present."""
+        return math.ceil(round(self.sample * present, 6))
 
 
 class DifferentialPrivacy(Options):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal
 
+from fedcss.aggregators.base import aggregator_of
 from fedcss.core.errors import InputError
 from fedcss.core.labels import ALL, NEW, OLD
 from fedcss.data.source import Source
@@ -30,6 +31,7 @@ def conflicts(plan: Plan, where: Where) -> Iterator[Problem]:
     scenario, strategy = plan.scenario, strategy_of(plan.scenario)
     yield from _at_each_site(plan, lambda one: strategy.conflicts(one.scenario, one.steps))
     yield from _groups(plan)
+    yield from _aggregator(plan)
     yield from payload_conflicts(plan)
     yield from _metrics(plan)
     yield from _at_each_site(plan, budget_conflicts)
@@ -85,6 +87,15 @@ def _at_each_site(plan: Plan, check: Callable[[Plan], Iterable[Problem]]) -> Ite
                 yield ("sites", name, *where), cause
             else:
                 yield where, f"with sites.{name}.training, {cause}"
+
+
+def _aggregator(plan: Plan) -> Iterator[Problem]:
+    """Ask the aggregator about a round with as few sites as may answer."""
+    chances = plan.scenario.participation
+    present = min(sum(s.present(step.index) for s in plan.sites.values()) for step in plan.steps)
+    fewest = 1 if chances.dropout else max(1, chances.places(present))
+    for cause in aggregator_of(plan.scenario).conflicts(fewest):
+        yield ("aggregation", "name"), cause
 
 
 def _groups(plan: Plan) -> Iterator[Problem]:

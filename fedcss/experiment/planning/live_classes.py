@@ -11,7 +11,7 @@ import linecache
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -121,8 +121,10 @@ def _parsed(text: str) -> ast.Module:
 def _functions(value: Any) -> Iterator[FunctionType]:
     """List a class's own methods, or the function itself, without their decorators."""
     for member in vars(value).values() if inspect.isclass(value) else [value]:
-        for attribute in ("__func__", "fget", "func", "__wrapped__"):
-            member = getattr(member, attribute, member)
+        if isinstance(member, property | cached_property):
+            member = member.fget if isinstance(member, property) else member.func
+        if inspect.isroutine(member):
+            member = inspect.unwrap(member)
         if inspect.isfunction(member) and member.__module__ == value.__module__:
             yield member
 

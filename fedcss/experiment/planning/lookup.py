@@ -17,6 +17,7 @@ from fedcss.aggregators.fedavg import FedAvg
 from fedcss.aggregators.fedavgm import FedAvgM
 from fedcss.aggregators.fedbn import FedBN
 from fedcss.aggregators.fedprox import FedProx
+from fedcss.aggregators.flower import FlowerStrategy
 from fedcss.aggregators.median import Median
 from fedcss.aggregators.trimmed_mean import TrimmedMean
 from fedcss.augmentations.base import Augmentation
@@ -93,8 +94,8 @@ FAMILIES = {
         Family("strategy", "strategies", Strategy, STRATEGIES),
         Family("data format", "readers", Source, DATA_FORMATS, key="format"),
         Family("generator", "generators", Replay, GENERATORS, key="generator"),
-        Family("aggregator", "aggregators", Aggregator, AGGREGATORS),
         Family("network", "networks", NetworkFactory, {}, wrapper=PlainModule),
+        Family("aggregator", "aggregators", Aggregator, AGGREGATORS, wrapper=FlowerStrategy),
         Family(
             "augmentation",
             "augmentations",

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from fedcss.aggregators.base import aggregator_of
 from fedcss.aggregators.fedavg import FedAvg
-from fedcss.aggregators.fedbn import FedBN
 from fedcss.core.errors import InputError
 from fedcss.core.payloads import MEMORY, WEIGHTS, Arrays, Kind
 from fedcss.method.protocol import Server, Strategy
@@ -100,7 +99,7 @@ class WeightsMethod(Strategy, Generic[N]):
         return updates if settings.privacy.record_dp else 1
 
     def personal(self, settings: Settings) -> bool:
-        return not self.shares or isinstance(settings.aggregation, FedBN)
+        return not self.shares or aggregator_of(settings).personal
 
     def stays(self, settings: Settings, trained: Arrays) -> Arrays:
         return aggregator_of(settings).local(trained) if self.shares else trained

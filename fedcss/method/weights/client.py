@@ -74,7 +74,7 @@ class WeightsClient(Client):
         batches: Sequence[Tensor],
         round_index: int,
     ) -> None:
-        proximal_mu = aggregator_of(self.context.settings).proximal_mu
+        proximal_mu = aggregator_of(self.context.settings).proximal_strength
         if mechanism := self.context.mechanism:
             from fedcss.privacy.dp_sgd import PrivateDescent
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from fedcss.aggregators.base import aggregator_of
 from fedcss.core.payloads import MEMORY, Arrays, Payload, without
 from fedcss.core.seeds import derive_seed
 from fedcss.method.protocol import Server
+from fedcss.method.weights.aggregation import aggregated
 from fedcss.models.network import Network, first_network, random_row, row_name
 from fedcss.scenario.settings import Settings
 from fedcss.scenario.timeline import Step
@@ -36,5 +36,6 @@ class WeightsServer(Server):
     def aggregate(
         self, model: Arrays, uploads: Iterable[Payload], step: Step, round_index: int
     ) -> Arrays:
-        weights = (upload.arrays for upload in uploads if upload.kind == "weights")
-        return aggregator_of(self.settings).combine(model, weights, round_index)
+        weights = (upload for upload in uploads if upload.kind == "weights")
+        seed = derive_seed(self.settings.seed, "aggregation", step.index, round_index)
+        return aggregated(self.settings, model, weights, round_index, seed)
