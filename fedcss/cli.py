@@ -287,7 +287,7 @@ def deploy(
 
 @app.command("list")
 def list_offers() -> None:
-    """List the shipped scenarios, strategies and data formats."""
+    """List the shipped scenarios, and the members of every family of plug-in."""
     with _exit_status():
         from fedcss import api
         from fedcss.report.terminal import table

@@ -29,6 +29,12 @@ class Family:
     wrapper: type[Wrapper] | None = None
     """What makes a member of a class that does not derive from `base`."""
 
+    @property
+    def bases(self) -> str:
+        """In words, the classes that a user's own member may derive from."""
+        foreign = f" or {self.wrapper.wraps}" if self.wrapper else ""
+        return f"{self.base.__module__}.{self.base.__name__}{foreign}"
+
     def members(self) -> list[tuple[str, type[Options]]]:
         """List the shipped members with their names."""
         return [

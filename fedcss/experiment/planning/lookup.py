@@ -208,6 +208,8 @@ def descriptions() -> Iterator[tuple[str, str, str, str]]:
             (family.name, name, _only_task(one), (one.__doc__ or name).strip().splitlines()[0])
             for name, one in (*family.members(), *installed)
         ]
+        if not rows:
+            yield family.name, "FILE.py", "", f"Your own class, derived from {family.bases}."
         yield from sorted(rows, key=lambda row: row[2] == "classification")
 
 

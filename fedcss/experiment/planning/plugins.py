@@ -70,9 +70,7 @@ def as_member(family: Family, target: Any, called: str, task: str | None) -> typ
     if not inspect.isclass(target):
         raise InputError(f"{called}: there is no such class")
     if not (member := family.adopt(target)):
-        bases = [f"{family.base.__module__}.{family.base.__name__}"]
-        bases += [family.wrapper.wraps] if family.wrapper else []
-        raise InputError(f"{called} is no {family.name}; derive it from {' or '.join(bases)}")
+        raise InputError(f"{called} is no {family.name}; derive it from {family.bases}")
     if inspect.isabstract(target):
         raise InputError(f"{called} {_lacks(target)}")
     if not suiting([member], task):
