@@ -65,12 +65,9 @@ def evaluate(
         notify(Note(name, remark))
 
     folder, sums = RunFolder(out), dict[str, Sums]()
-    summary = {
-        **{
-            key: run.summary[key]
-            for key in ("name", "task", "classes", "metrics")
-            if key in run.summary
-        },
+    about = ("name", "task", "classes", "metrics")
+    summary: dict[str, object] = {key: run.summary[key] for key in about if key in run.summary}
+    summary |= {
         "site": site,
         "model_digest": readable_digest(str(model)),
         "data": new.name,

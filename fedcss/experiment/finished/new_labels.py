@@ -66,7 +66,8 @@ def labelled_data(
         rename = dict.fromkeys(shown, lesions[0])
         remarks.append(f"the masks mark one class, which is taken to be {lesions[0]}")
 
-    sources, sites, renamed = {}, defaultdict[str, list[Item]](list), {}
+    sources, renamed = dict[str, Source](), dict[str, str]()
+    sites = defaultdict[str, list[Item]](list)
     for origin, source in given.sources.items():
         names = {
             old: new_name(rename, new_name(source.rename, old)) for old in sorted(listed[origin])
@@ -120,7 +121,7 @@ def _by_site(items: list[Item], sites: Mapping[str, Site], name: str) -> dict[st
         claimed = claims(items, sites) if sites else {(): items}
     except ValidationError as error:
         raise InputError(*(describe(name, *problem) for problem in problems_of(error))) from None
-    held = defaultdict(list)
+    held = defaultdict[str, list[Item]](list)
     for claimants, some in claimed.items():
         site = claimants[0] if len(claimants) == 1 else name
         held[f"{site} (site)" if site == ALL else site] += some
