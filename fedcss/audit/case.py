@@ -10,13 +10,15 @@ import torch
 from torch import Tensor
 
 from fedcss.core.labels import SERVER
-from fedcss.core.payloads import Arrays
+from fedcss.core.payloads import MEMORY, Arrays, Payload, without
 from fedcss.core.seeds import derive_seed
 from fedcss.data.partition import ClientData
 from fedcss.data.selection import selector
 from fedcss.data.source import Item, Source
 from fedcss.data.view import Example, View, training_view
+from fedcss.method.extras import ExtendedServer
 from fedcss.method.protocol import Strategy
+from fedcss.method.records import UploadRecord
 from fedcss.models.inputs import label_maps_of
 from fedcss.scenario.schema import Site
 from fedcss.scenario.settings import Settings
@@ -79,6 +81,16 @@ class Case:
         kept = self.folder.record(0, "").parent.glob("*.safetensors")
         return needed <= {"-".join(path.stem.split("-")[:2]) for path in kept}
 
+    @cached_property
+    def server(self) -> ExtendedServer:
+        """The run's server, with the strategy's own hooks."""
+        return ExtendedServer(self.strategy, self.settings)
+
+    def payloads(self, step: Step, site: str) -> list[Payload]:
+        """Read all that a site sent in the first round of a step."""
+        client_index = list(self.holdings).index(site)
+        return UploadRecord(self.strategy, self.folder).read(step.index, 0, client_index, site)
+
     def arriving(self, site: str, step: Step) -> View:
         """Return the training images that reached a site at a step: the members."""
         return training_view(self.source, self.holdings[site], step.index, retained=False)
@@ -120,8 +132,11 @@ class Case:
         if step != self.steps[-1]:
             path = self.folder.record(step.index, "model")
             shared = path.is_file() and not self.strategy.personal(self.settings)
-            return load_arrays(path) if shared else None
-        own = self.folder.own_model(site)
+            if not shared:
+                return None
+            model = load_arrays(path)
+            return without(MEMORY, model) | self.server.personalised(model, site)
+        own = self.folder.own_model(site or next(iter(self.holdings)))
         return load_arrays(own if own.is_file() else self.folder.model)
 
     def uploads(self, when: str) -> Iterator[Sent]:

@@ -12,7 +12,7 @@ from fedcss.audit.candidates import Candidate, arrived, replayed
 from fedcss.audit.case import Case, MembershipScore, lot
 from fedcss.audit.releases import Observer
 from fedcss.core.labels import IGNORE
-from fedcss.core.payloads import WEIGHTS, Arrays, Payload
+from fedcss.core.payloads import WEIGHTS, Arrays
 from fedcss.data.partition import ClientData
 from fedcss.data.source import Item
 from fedcss.scenario.timeline import Step
@@ -53,11 +53,10 @@ class LossTests:
                 base = case.model_after(step, site) or case.model_after(case.steps[-1], site) or {}
                 yield step, site, base | arrays
             return
-        server, models = case.strategy.server(case.settings), dict[str, Arrays]()
-        for step, (site,), arrays in case.uploads("0"):
-            models[site] = server.aggregate(
-                models.get(site, {}), [Payload(case.strategy.uploads[0].name, arrays)], step, 0
-            )
+        models: dict[str, Arrays] = {}
+        for step, (site,), _ in case.uploads("0"):
+            payloads = case.payloads(step, site)
+            models[site] = case.server.aggregate(models.get(site, {}), payloads, step, 0)
             yield step, site, models[site]
 
     def _judge(self, step: Step, site: str, losses: Tensor | None) -> Iterator[MembershipScore]:

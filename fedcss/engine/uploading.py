@@ -86,7 +86,8 @@ class Uploader:
         """What the strategy would send, and what the gate lets through of each payload."""
         request, strategy = self.request, self.gate.strategy
         state = site_state(context).before(request.step, request.round)
-        received = {one.kind: one for one in unpacked(_on_device(self._extras))}
+        received = {kind.name: Payload(kind.name, {}) for kind in strategy.downloads}
+        received |= {one.kind: one for one in unpacked(_on_device(self._extras))}
         context = replace(context, received=received, state=_on_device(state))
         payloads = map(self._without_own, make_upload(strategy, context, request.round, model))
         made = [self._with_groups(payload) for payload in payloads if payload.arrays]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedcss.core.payloads import WEIGHTS, Payload
+from fedcss.core.payloads import WEIGHTS, Kind, Payload
 from fedcss.method.protocol import Strategy
 from fedcss.method.weights.base import WeightsMethod
 from fedcss.store.arrays import load_arrays
@@ -21,12 +21,16 @@ class UploadRecord:
     strategy: Strategy
     folder: RunFolder
 
+    @property
+    def usual(self) -> Kind:
+        """The kind that the audit tests: weights where a network is trained, or else the first."""
+        weights = isinstance(self.strategy, WeightsMethod)
+        return WEIGHTS if weights else next(iter(self.strategy.uploads), WEIGHTS)
+
     def file(self, step: int, round_index: int, client: int | str, kind: str) -> Path:
         """Name the file of one payload."""
-        strategy = self.strategy
-        trains = isinstance(strategy, WeightsMethod) or WEIGHTS in strategy.uploads
-        usual = WEIGHTS if trains else strategy.uploads[0]
-        name = f"{client}-{'last' if trains else round_index}"
+        usual = self.usual
+        name = f"{client}-{'last' if usual == WEIGHTS else round_index}"
         return self.folder.record(step, name if kind == usual.name else f"{name}-{file_name(kind)}")
 
     def read(self, step: int, round_index: int, client: int | str, sender: str) -> list[Payload]:

@@ -21,6 +21,7 @@ from fedcss.engine.plan import Plan, strategy_of
 from fedcss.experiment.finished.stored import StoredRun
 from fedcss.experiment.running.batch import Backend, run_batch
 from fedcss.method.classification.base import FeatureClassifier
+from fedcss.method.records import UploadRecord
 from fedcss.scenario.settings import Evaluation
 from fedcss.store.files import private_folder, write_json
 from fedcss.store.run_folder import RunFolder
@@ -43,6 +44,12 @@ def audit_run(
             "This run has no complete record of its uploads, so only its final model is audited."
         )
         observers = ("holder",)
+    tested = UploadRecord(case.strategy, run.folder).usual
+    if untested := [kind.name for kind in case.strategy.uploads if kind != tested]:
+        remarks.append(
+            f"Sites also sent {', '.join(untested)}, which no test reads by itself. "
+            "The server may thus know more than these tests show."
+        )
     if any(item.part for held in plan.holdings.values() for item in held.items["test"][:1]):
         remarks.append(
             "The data brought their own split. If it is not random, the tests measure that too."
