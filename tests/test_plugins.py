@@ -9,7 +9,7 @@ from test_docs import examples
 
 import fedcss
 
-(SOURCE,) = examples("plugins/strategies.md", "python")
+SOURCE = examples("plugins/strategies.md", "python")[0]
 
 
 def test_a_file_runs_on_ray_and_a_bundle_runs_it_only_if_trusted(tmp_path):

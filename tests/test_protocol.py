@@ -10,6 +10,7 @@ import tiny
 import torch
 from flwr.app import Context, RecordDict
 from safetensors.torch import load_file
+from test_docs import examples
 
 import fedcss
 from fedcss.core.payloads import STATE, Payload, under
@@ -123,6 +124,18 @@ def test_state_at_both_ends_survives_a_resume(name, runs, tmp_path, monkeypatch)
             run(tmp_path, scenario(method))
     assert state(unbroken)
     assert tiny.outputs(run(tmp_path, scenario(method)).path) == tiny.outputs(unbroken.path)
+
+
+def test_the_manuals_strategy_weighs_each_sender(tmp_path):
+    (path := tmp_path / "by_classes.py").write_text(examples("plugins/strategies.md", "python")[1])
+    result = run(tmp_path, scenario(str(path)))
+    north, south = (record(result, f"1-{at}-last") for at in range(2))
+    share, name = (
+        3 * north["count"] / (3 * north["count"] + 2 * south["count"]),
+        "classifier.class:nevus",
+    )
+    expected = south[name].lerp(north[name], share)
+    torch.testing.assert_close(tiny.model_of(result)[name], expected, atol=1e-7, rtol=0)
 
 
 def test_sites_that_share_only_prototypes_keep_their_weights(runs):

@@ -35,8 +35,11 @@ def payload_conflicts(plan: Plan) -> Iterator[Problem]:
 
 
 def payload_remarks(plan: Plan) -> Iterator[str]:
-    """What a defence takes away from a strategy's own aggregation."""
-    if _hides_senders(plan) and strategy_of(plan.scenario).defines("aggregate"):
+    """Say what the server will not be shown, where a strategy's author may expect it to be."""
+    strategy = strategy_of(plan.scenario)
+    if isinstance(strategy, WeightsMethod) and strategy.uploads and not strategy.shares:
+        yield "the strategy's uploads lack WEIGHTS, so each site trains a network of its own"
+    if _hides_senders(plan) and strategy.defines("aggregate"):
         yield (
             "the strategy's aggregate gets one sum of each kind, from the sender 'all', so it "
             "cannot weigh one site against another"

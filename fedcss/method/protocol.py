@@ -48,7 +48,7 @@ class ClientContext:
     withheld: tuple[str, ...] = ()
     """The keys of the classes that a secure sum leaves out, because only one site has them."""
     received: Mapping[str, Payload] = field(default_factory=dict)
-    """What the strategy's `extra_downloads` has sent for this round, by the name of its kind."""
+    """This round's payloads from `extra_downloads`, one for each kind in `downloads`, by name."""
     state: Arrays = field(default_factory=dict)
     """What the strategy's `extra_uploads` has kept at the site in earlier rounds."""
 
@@ -182,9 +182,9 @@ class Strategy(Named):
         return any(not is_shipped(one) for hook in hooks for one in cls.authors(hook))
 
     @classmethod
-    def defines(cls, *hooks: str) -> bool:
-        """Whether any of these hooks of `Strategy` has been overridden, by whomever."""
-        return any(getattr(cls, hook) is not getattr(Strategy, hook) for hook in hooks)
+    def defines(cls, *hooks: str, base: type | None = None) -> bool:
+        """Whether any of these hooks is not that of `base`, which by default is `Strategy`."""
+        return any(getattr(cls, hook) is not getattr(base or Strategy, hook) for hook in hooks)
 
     def resolved(self, settings: Settings) -> "Strategy":
         """Return the algorithm that the settings pick, if one name stands for several."""
@@ -209,7 +209,8 @@ class Strategy(Named):
         """Return the model after a round, given every payload with its `sender`, in site order.
 
         Override this to re-weight the uploads before `super().aggregate`, or to train or replace
-        arrays after it. Torch's generator is seeded for the round. There may be no upload.
+        arrays after it. An array that it does not return stays as it is. Torch's generator is
+        seeded for the round. There may be no upload.
         """
         return server.combine(model, uploads)
 
@@ -217,7 +218,8 @@ class Strategy(Named):
         """Return the arrays that one site gets in place of the model's, given the server's `state`.
 
         The site then trains, distils and is scored with them, and the run stores a model for each
-        site. Draw no random numbers here, and change neither `model` nor `state`.
+        site. It is also asked about sites that have sent nothing. Draw no random numbers here, and
+        change neither `model` nor `state`.
         """
         return {}
 

@@ -35,7 +35,7 @@ class SiteRound:
     image's pixels of the class, and the background is a class too.
     """
     received: Mapping[str, Payload]
-    """What `extra_downloads` has sent for this round, by the name of its kind."""
+    """This round's payloads from `extra_downloads`, one for each kind in `downloads`, by name."""
     state: Arrays
     """Arrays that stay at the site. Change this dict to have them in later rounds and steps."""
 

@@ -75,7 +75,7 @@ class ClassificationMethod(WeightsMethod["Classifier"]):
             yield ("privacy", "dp"), f"{cause}; use a strategy without exemplars"
 
     def first_step(self) -> object | None:
-        own = self.departs_from(ClassificationMethod, FIRST_STEP_HOOKS)
+        own = self.defines(*FIRST_STEP_HOOKS, base=ClassificationMethod)
         return None if own else ("classifier", self.marginal, self.balance)
 
     def recipe(self, context: ClientContext) -> "ClassificationRecipe":

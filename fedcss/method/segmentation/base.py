@@ -120,7 +120,7 @@ class SegmentationMethod(WeightsMethod["Segmenter"]):
             yield ("strategy", "name"), f"{cause}, which voids privacy.dp; try sure, or mib"
 
     def first_step(self) -> object | None:
-        own = self.departs_from(SegmentationMethod, FIRST_STEP_HOOKS)
+        own = self.defines(*FIRST_STEP_HOOKS, base=SegmentationMethod)
         return None if own else ("segmenter", self.marginal, self.background_weight)
 
     def client(self, context: ClientContext) -> Client:

@@ -59,7 +59,7 @@ class Batch:
     focal_gamma: float = 0
     """The scenario's `training.focal_gamma`, which `cross_entropy` applies."""
     received: Mapping[str, Payload] = field(default_factory=dict)
-    """What the strategy's `extra_downloads` has sent for this round, by the name of its kind."""
+    """This round's payloads from `extra_downloads`, one for each kind in `downloads`, by name."""
     state: Arrays = field(default_factory=dict)
     """What the strategy's `extra_uploads` has kept at this site in earlier rounds."""
 

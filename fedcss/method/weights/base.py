@@ -87,10 +87,6 @@ class WeightsMethod(Strategy, Generic[N]):
         first = not step.old and self.has_first_objective()
         return getattr(self, "first_objective" if first else "objective")
 
-    def departs_from(self, base: type, hooks: Sequence[str]) -> bool:
-        """Whether it overrides any of a base's hooks."""
-        return any(getattr(type(self), hook) is not getattr(base, hook) for hook in hooks)
-
     def rounds(self, settings: Settings, step: Step) -> int:
         return settings.training.at(step.index).rounds
 
