@@ -66,7 +66,7 @@ class Scaffold(Plain):
 
     def extra_uploads(self, site):
         shared = site.received[CONTROL.name].arrays
-        named = site.network.named_parameters()
+        named = ((n, array) for n, array in site.network.named_parameters() if n in site.model)
         change = {n: site.model[n] - array - shared.get(n, 0) for n, array in named}
         site.state.update(added([site.state, change]))
         yield Payload(CONTROL.name, change)

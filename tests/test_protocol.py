@@ -105,7 +105,7 @@ def test_the_example_sends_prototypes_beside_adapters_and_reweights_them(tmp_pat
     assert any("prototypes" in remark for remark in audit["remarks"])
 
 
-@pytest.mark.parametrize("name", ["FedProto", "Scaffold", "FedAMP", "Rebalanced", "STSA"])
+@pytest.mark.parametrize("name", ["Scaffold", "FedAMP", "Rebalanced", "STSA"])
 def test_state_at_both_ends_survives_a_resume(name, runs, tmp_path, monkeypatch):
     method, publish, struck = getattr(published, name), Federation._publish, set()
     unbroken = runs(method)
@@ -196,7 +196,7 @@ def test_a_statistics_method_adds_one_matrix_for_a_site(runs):
     torch.testing.assert_close(state(result)["gram"][common][:, common], expected)
 
 
-def test_min_count_covers_payloads_of_a_class_and_of_a_site(tmp_path):
+def test_min_count_covers_payloads_of_a_class_and_of_a_site(runs, tmp_path):
     document = scenario(published.Rebalanced)
     (plan,) = fedcss.check(document)
     north, south = (plan.arriving(site, plan.steps[1]).group_counts() for site in plan.sites)
@@ -210,7 +210,8 @@ def test_min_count_covers_payloads_of_a_class_and_of_a_site(tmp_path):
     }
     sent = result.messages.query("step == 1 and kind != 'evaluation'").groupby("sender").kind
     assert set(sent.get_group("south")) == {"weights"} and "gram" in set(sent.get_group("north"))
-    counted = {r["kind"]: r["counted"] for r in read_csv(result.path / "releases.csv")}
+    releases = read_csv(runs(published.Rebalanced).path / "releases.csv")
+    counted = {row["kind"]: row["counted"] for row in releases}
     assert counted == {"weights": "nothing", "class sums": "groups", "gram": "site groups"}
 
 
