@@ -115,7 +115,7 @@ class Rebalanced(Plain):
         optimizer = torch.optim.SGD(network.classifier.parameters(), lr=0.1)
         for _ in range(3):
             optimizer.zero_grad()
-            drawn, rows = means + 0.1 * torch.randn_like(means), network.rows
+            drawn, rows = means + 0.1 * torch.randn_like(means), network.rows.cpu()
             F.cross_entropy(F.linear(drawn, rows[:, :-1], rows[:, -1]), labels).backward()
             optimizer.step()
         return network.weights()
@@ -174,6 +174,9 @@ class Faulty(Plain):
     def extra_downloads(self, model, site, state):
         if self.fault == "download":
             yield Payload(GRAM.name, {"gram": torch.ones(1)})
+
+    def aggregate(self, model, uploads, server):
+        return {"other": torch.tensor([torch.nan])} if self.fault == "nan" else model
 
     def personalise(self, model, site, state):
         return {"other": torch.ones(1)} if self.fault == "personal" else {}

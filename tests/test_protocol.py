@@ -254,6 +254,7 @@ def test_check_refuses_a_payload_that_a_defence_cannot_cover(method, keys, cause
         ("kind", "does not declare the kind 'images'"),
         ("class", "names no class"),
         ("twice", "two payloads"),
+        ("nan", "has made 'other' not finite"),
         ("download", "does not declare the kind 'gram'"),
         ("personal", "'other' is not an array of the global model"),
     ],

@@ -18,6 +18,8 @@ from fedcss.models.inputs import images_of, label_maps_of
 from fedcss.models.network import Network
 from fedcss.privacy.min_count import counted_for, without_rare_features
 
+CHUNK = 512
+
 
 def class_features(context: ClientContext, source: Network | Client, model: Arrays) -> Arrays:
     """Return (images, features) by class, from a trained network or a client's frozen extractor.
@@ -37,11 +39,12 @@ def class_features(context: ClientContext, source: Network | Client, model: Arra
 
 def groups_behind(context: ClientContext, payload: Payload) -> dict[str, int]:
     """Count the groups that show each class of a payload. All groups stand behind its rest."""
-    groups: dict[str, set[str]] = {name: set() for name in context.step.classes}
-    for chunk, members in _members(context):
-        for name, inside in members.items():
-            shown = inside.flatten(1).any(1).tolist()
-            groups[name] |= {e.item.group for e, s in zip(chunk.examples, shown, strict=True) if s}
+    classes = context.step.classes
+    groups: dict[str, set[str]] = {name: set() for name in classes}
+    for chunk, labels in _labelled(context):
+        for example, image in zip(chunk.examples, labels, strict=True):
+            for at in image.flatten().bincount()[: len(classes)].nonzero()[:, 0].tolist():
+                groups[classes[at]].add(example.item.group)
     groups[ALL] = {example.item.group for example in context.view.examples}
     keys = {counted_for(name) for name in payload.arrays}
     return {name: len(members) for name, members in groups.items() if class_key(name) in keys}
@@ -49,29 +52,33 @@ def groups_behind(context: ClientContext, payload: Payload) -> dict[str, int]:
 
 @torch.no_grad()
 def _of_network(context: ClientContext, network: Network) -> Arrays:
-    rows = {name: [torch.empty(0, network.width, device=device())] for name in _classes(context)}
-    for chunk, members in _members(context):
-        output = network(on_device(images_of(chunk)))
-        segmenting = context.settings.task == "segmentation"
-        maps = (output.maps[-1] if segmenting else output.features[:, :, None, None]).float()
-        for name, inside in members.items():
-            shown = inside.flatten(1).any(1)
-            areas = F.adaptive_avg_pool2d(on_device(inside[shown, None].float()), maps.shape[2:])
-            rows[name].append((maps[on_device(shown)] * areas).sum((2, 3)) / areas.sum((2, 3)))
+    segmenting, labelled = context.settings.task == "segmentation", context.view.labelled
+    names = (BACKGROUND, *labelled) if segmenting else labelled
+    rows = {name: [torch.empty(0, network.width, device=device())] for name in names}
+    size = at_once(INFERENCE_BATCH, context.settings.data.image_size)
+    for chunk, all_labels in _labelled(context):
+        for images, labels in zip(
+            images_of(chunk).split(size), all_labels.split(size), strict=True
+        ):
+            output = network(on_device(images))
+            maps = (output.maps[-1] if segmenting else output.features[:, :, None, None]).float()
+            for name in names:
+                rows[name].append(_means(maps, labels == context.step.classes.index(name)))
     return {name: torch.cat(parts) for name, parts in rows.items()}
 
 
-def _classes(context: ClientContext) -> tuple[str, ...]:
-    labelled = context.view.labelled
-    return (BACKGROUND, *labelled) if context.settings.task == "segmentation" else labelled
+def _means(maps: Tensor, inside: Tensor) -> Tensor:
+    """The mean of each image's maps over some of its pixels, for the images that have any."""
+    shown = inside.flatten(1).any(1).nonzero()[:, 0]
+    areas = F.adaptive_avg_pool2d(on_device(inside[shown, None].float()), maps.shape[2:])
+    return (maps[on_device(shown)] * areas).sum((2, 3)) / areas.sum((2, 3))
 
 
-def _members(context: ClientContext) -> Iterator[tuple[View, dict[str, Tensor]]]:
-    """A few images at a time, with each class's pixels. In classification an image is one pixel."""
+def _labelled(context: ClientContext) -> Iterator[tuple[View, Tensor]]:
+    """The site's images in chunks, with label maps. In classification an image is one pixel."""
     classes, settings = context.step.classes, context.settings
-    for chunk in context.view.chunks(at_once(INFERENCE_BATCH, settings.data.image_size)):
+    for chunk in context.view.chunks(at_once(CHUNK, settings.data.image_size)):
         if settings.task == "segmentation":
-            labels = label_maps_of(chunk, classes)
+            yield chunk, label_maps_of(chunk, classes)
         else:
-            labels = torch.tensor([[[classes.index(one.classes[0])]] for one in chunk.examples])
-        yield chunk, {name: labels == classes.index(name) for name in _classes(context)}
+            yield chunk, torch.tensor([[[classes.index(e.classes[0])]] for e in chunk.examples])

@@ -4,17 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from fedcss.core.payloads import (
-    MEMORY,
-    STATE,
-    Arrays,
-    Payload,
-    prefixed,
-    under,
-    without,
-)
+import torch
+
+from fedcss.core.errors import InputError, RunError
+from fedcss.core.payloads import MEMORY, STATE, Arrays, Payload, prefixed, under, without
 from fedcss.core.seeds import derive_seed
-from fedcss.device import global_seed
+from fedcss.device import device, global_seed
 from fedcss.method.class_features import class_features, groups_behind
 from fedcss.method.protocol import ClientContext, Server, Strategy
 from fedcss.method.rounds import ServerRound, SiteRound
@@ -34,7 +29,7 @@ def make_upload(
 ) -> list[Payload]:
     """Have a site work for a round, and return its client's payloads and then the extra ones."""
     hooked = strategy.defines("extra_uploads")
-    start = _copied(model) if hooked else model  # Training changes the arrays in place.
+    start = _copied(model, device()) if hooked else {}  # Training changes the arrays in place.
     client = strategy.client(context)
     made = client.train(round_index, model) or ()
     usual = [made] if isinstance(made, Payload) else list(made)
@@ -49,9 +44,8 @@ def make_upload(
     with global_seed(context.seed(round_index, "extra uploads")):
         extras = _copies(strategy.extra_uploads(site))
     site_state(context).keep(step.index, round_index, _copied(site.state))
-    return usual + [
-        replace(one, groups=one.groups or groups_behind(context, one)) for one in extras
-    ]
+    extras = [replace(one, groups=one.groups or groups_behind(context, one)) for one in extras]
+    return usual + extras
 
 
 @dataclass(frozen=True)
@@ -78,13 +72,13 @@ class ExtendedServer(Server):
         strategy, settings = self.strategy, self.settings
         if not strategy.defines("aggregate"):
             return self.usual.aggregate(model, uploads, step, round_index)
-        memory = under(MEMORY, without(STATE, model))
-        next_memory = dict(memory)
+        memory = next_memory = under(MEMORY, without(STATE, model))
 
         def combine(start: Arrays, payloads: Iterable[Payload]) -> Arrays:
+            nonlocal next_memory
             whole = start | prefixed(MEMORY, _copied(memory))
             combined = self.usual.aggregate(whole, payloads, step, round_index)
-            next_memory.update(under(MEMORY, combined))
+            next_memory = under(MEMORY, combined)
             return without(MEMORY, combined)
 
         state, model = under(STATE, model), without(MEMORY, model)
@@ -92,6 +86,10 @@ class ExtendedServer(Server):
         server = ServerRound(settings, step, round_index, last, state, combine)
         with global_seed(derive_seed(settings.seed, step.index, round_index, "server")):
             made = strategy.aggregate(model, list(uploads), server)
+        if not isinstance(made, dict):
+            raise InputError(f"strategy.name: the aggregate of {strategy.name} must return arrays")
+        if broken := [name for name, array in made.items() if not array.isfinite().all()]:
+            raise RunError(f"the aggregate of {strategy.name} has made '{broken[0]}' not finite")
         return _copied(model | made | prefixed(MEMORY, next_memory) | prefixed(STATE, server.state))
 
     def personalised(self, model: Arrays, site: str) -> Arrays:
@@ -115,9 +113,9 @@ class ExtendedServer(Server):
         return without(MEMORY, model), site, under(STATE, model)
 
 
-def _copied(arrays: Arrays) -> Arrays:
+def _copied(arrays: Arrays, to: torch.device | str = "cpu") -> Arrays:
     """A hook's arrays may be on a GPU, carry gradients or share memory, which no file can."""
-    return {name: array.detach().to("cpu", copy=True) for name, array in arrays.items()}
+    return {name: array.detach().to(to, copy=True) for name, array in arrays.items()}
 
 
 def _copies(payloads: Iterable[Payload]) -> list[Payload]:
