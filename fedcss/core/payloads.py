@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 MEMORY = "server."
 """The server keeps arrays with this prefix beside the model, and never sends them."""
-STATE = f"{MEMORY}state."
+STATE = f"{MEMORY}strategy."
 """The part of the server's memory that is the strategy's own, and that outlasts a step."""
 OF_KIND = "::"
 """What follows a kind's name in an array's name, where several payloads share a file."""
