@@ -30,6 +30,7 @@ from fedcss.core.payloads import (
 from fedcss.engine.gate import LAYOUT, MASKED
 from fedcss.engine.messages import Request
 from fedcss.engine.plan import strategy_of
+from fedcss.method.weights.aggregation import update_of
 from fedcss.privacy import addends
 from fedcss.scenario.settings import Settings
 from fedcss.scenario.timeline import Step
@@ -84,7 +85,7 @@ def hold_back(
         own = {name: array for name, array in terms.items() if array.any()}
         if made.kind == WEIGHTS.name:
             assert isinstance(settings.aggregation, FedAvg)
-            weight = settings.aggregation.weight(terms)
+            weight = settings.aggregation.weight(update_of(released))
             trained = made.arrays.keys() & model.keys() if weight else ()
             own = {n: model[n] for n in trained if not made.arrays[n].cpu().equal(model[n])}
             layout = addends.weighted(strategy.moving(settings, model, step), 1)

@@ -20,7 +20,7 @@ Shapes = Mapping[str, Sequence[int]]
 TOTAL, WEIGHT = "total:", "weight:"
 
 
-def weighted(upload: Arrays, weight: int) -> Arrays:
+def weighted(upload: Arrays, weight: float) -> Arrays:
     """The terms of a weighted mean of weights. A BatchNorm variance becomes a second moment."""
     arrays = {name: a.double().cpu() for name, a in upload.items() if name != "count"}
     arrays |= {n: arrays[n] + arrays[mean_of(n)] ** 2 for n in arrays if mean_of(n) != n}

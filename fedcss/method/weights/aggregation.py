@@ -16,7 +16,7 @@ def aggregated(
     settings: Settings, model: Arrays, uploads: Iterable[Payload], round_index: int, seed: int
 ) -> Arrays:
     """Return the model after a round, given its uploads of weights. Without any, it stays."""
-    aggregator, updates = aggregator_of(settings), map(_update, uploads)
+    aggregator, updates = aggregator_of(settings), map(update_of, uploads)
     if (first := next(updates, None)) is None:
         return model
     # The shipped rules draw nothing, so the runs of a batch need not take turns at the generator.
@@ -35,6 +35,7 @@ def aggregated(
     return model | changed
 
 
-def _update(upload: Payload) -> Update:
+def update_of(upload: Payload) -> Update:
+    """Return a payload of weights as an aggregator sees it."""
     arrays = {name: array for name, array in upload.arrays.items() if name != "count"}
     return Update(upload.sender, upload.arrays["count"].item(), arrays)
