@@ -78,6 +78,7 @@ def test_a_serial_run_that_is_broken_off_ends_as_the_one_on_ray(
 def test_a_bundle_has_the_code_and_predicts_as_its_run_once_trusted(on_ray, name, tmp_path):
     bundle, picture = fedcss.export(on_ray[name], tmp_path / "bundle"), tiny.picture(tmp_path)
     assert (bundle / "code" / f"{name}.py").read_text() == (EXAMPLES / f"{name}.py").read_text()
+    assert "--trust-code" in (bundle / "README.md").read_text()
     assert str(EXAMPLES) not in (bundle / "scenario.yaml").read_text()
     with pytest.raises(fedcss.InputError, match="--trust-code"):
         fedcss.predict(bundle, picture, tmp_path / "theirs")

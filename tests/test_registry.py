@@ -4,6 +4,7 @@ import importlib
 import linecache
 import math
 import pickle
+import runpy
 import shutil
 import sys
 import types
@@ -11,8 +12,10 @@ import types
 import numpy as np
 import pytest
 import tiny
+import torch
 import yaml
 from PIL import Image
+from test_docs import examples
 
 import fedcss
 from fedcss.aggregators.arraywise import ArrayWise
@@ -184,6 +187,16 @@ def test_a_class_from_a_module_is_refused_once_it_differs_from_its_file(tmp_path
     assert fedcss.load_scenario(BASE | {"aggregation": Median}).aggregation.name == "median"
 
 
+def test_a_class_is_refused_if_a_value_of_its_neighbour_was_changed_in_memory(tmp_path):
+    rule = RULE.format(imports="from lab import helper").replace("FACTOR", "helper.FACTOR")
+    write(tmp_path / "path/lab", __init__="", rules=rule, helper="FACTOR = 2")
+    rules = importlib.import_module("lab.rules")
+    assert factor_of(rules.Scaled) == 2
+    rules.helper.FACTOR = 5
+    with pytest.raises(fedcss.InputError, match="differs from its source code"):
+        factor_of(rules.Scaled)
+
+
 def test_a_class_from_a_function_is_stored_with_what_it_uses(tmp_path):
     def rule(factor):
         class Scaled(ArrayWise):
@@ -211,7 +224,8 @@ def test_a_class_from_a_notebook_is_the_one_that_was_defined_last(monkeypatch):
             monkeypatch.setitem(linecache.cache, name, (0, None, text.splitlines(True), name))
         exec(compile(text, name, "exec"), vars(notebook))
 
-    cell("<cell 1>", "import math\nFACTOR = 4\ndef root(x):\n    return math.sqrt(x)\n")
+    cell("<cell 1>", "import math\nFACTOR = 4\ndef root(x):\n    return math.sqrt(Box(x).x)\n")
+    cell("<cell 0>", "from dataclasses import dataclass\n@dataclass\nclass Box:\n    x: float\n")
     cell("<cell 2>", RULE.format(imports=""))
     first = notebook.Scaled
     cell("<cell 3>", RULE.format(imports="").replace("FACTOR", "root(FACTOR)"))
@@ -219,6 +233,13 @@ def test_a_class_from_a_notebook_is_the_one_that_was_defined_last(monkeypatch):
     cell("<prompt>", RULE.format(imports=""), kept=False)
     with pytest.raises(fedcss.InputError, match="has not kept the source code of Scaled"):
         factor_of(notebook.Scaled)
+
+
+def test_the_manuals_class_in_a_script(tmp_path):
+    (text,) = examples("plugins/README.md", "python")
+    write(tmp_path, script=text)
+    plan = runpy.run_path("script.py", run_name="__main__")["plan"]
+    assert plan.scenario.aggregation.join(None, torch.tensor([[1.0], [2.0], [9.0]]), None) == 5
 
 
 def test_plug_ins_keep_their_own_neighbours_and_a_reader_its_own_pixels(tmp_path):

@@ -6,6 +6,7 @@ from fedcss.experiment.finished.suppression import Suppression
 from fedcss.report.protections import groups_of, protections
 from fedcss.report.result import Result
 from fedcss.report.traffic import Traffic
+from fedcss.store.run_folder import RunFolder
 
 USE = (
     "`report.html` has its scores, and `statement.html` what left each site. `fedcss predict` and "
@@ -29,15 +30,15 @@ STATISTICS = (
     "test whether it was used, above all in a small class or where it has products of features."
 )
 PLUG_IN = (
-    "A plug-in made the model, so fedcss cannot tell what it holds. Its code, if it is here, is as "
-    "its author wrote it, and its options keep their numbers and single words. Read the code "
-    "before you pass this folder on, or run it with `--trust-code`."
+    "A plug-in helped to make the model, so fedcss cannot tell what it holds. Its code, if it is "
+    "here, is as its author wrote it, and its options keep their numbers and single words. Read "
+    "the code before you pass this folder on, or run it with `--trust-code`."
 )
 
 
 def readme(bundle: Result, suppression: Suppression, *, statistics: bool) -> str:
     """`statistics` says whether the model is made of class statistics, or of weights."""
-    if Traffic(bundle).plug_in:
+    if Traffic(bundle).plug_in or RunFolder(bundle.path).code.is_dir():
         scope, model = "Apart from the plug-in's code and model, it", PLUG_IN
     else:
         scope, model = "It", STATISTICS if statistics else WEIGHTS

@@ -4,6 +4,8 @@ Running a whole script again would repeat all that it does. So the class is cut 
 imports, functions, classes and plain values that it uses.
 """
 
+import __future__
+
 import ast
 import dis
 import inspect
@@ -24,7 +26,8 @@ MEANINGFUL = ("LOAD_", "STORE_", "BINARY_", "UNARY_", "COMPARE_", "CONTAINS_", "
 
 def source_of(target: type) -> str:
     """Write a module that defines the class as it is now."""
-    statements: dict[str, str] = {}
+    futures = _imports("annotations", __future__.annotations, target)
+    statements = {line: line for line in futures}
     _define(target.__name__, target, target, statements, set())
     return "\n\n".join(statements.values()) + "\n"
 
@@ -80,6 +83,8 @@ def _imports(name: str, value: Any, target: type) -> Iterator[str]:
 def _definition(value: Any, target: type) -> ast.AST:
     """Find the statement that defined a class or function. Of several, its code tells which."""
     codes = [function.__code__ for function in _functions(value)]
+    # A decorator such as dataclass may have added methods that were never written in the class.
+    codes = [code for code in codes if code.co_qualname.startswith(value.__qualname__)]
     trees = [_tree(code.co_filename) for code in codes] if codes else _trees(target)
     found = [
         node
@@ -183,4 +188,6 @@ def _shape(value: Any, module: str, seen: set[int]) -> list[object]:
                 parts.append(one.argval)
             if one.opname in ("LOAD_GLOBAL", "LOAD_DEREF") and one.argval in scope:
                 used.append(scope[one.argval])
+    for imported in list(filter(inspect.ismodule, used)):  # Such as `settings.RATE`.
+        used += (vars(imported).get(name, ...) for name in parts if isinstance(name, str))
     return parts + [part for one in used for part in _shape(one, module, seen)]
