@@ -2,14 +2,16 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
-from typing import ClassVar, NamedTuple
+from dataclasses import dataclass
+from typing import ClassVar
 
 from fedcss.core.payloads import Arrays
 from fedcss.core.version import own_hooks
 from fedcss.scenario.settings import Named, Settings
 
 
-class Update(NamedTuple):
+@dataclass(frozen=True)
+class Update:
     """What one site has sent of its weights after a round."""
 
     site: str

@@ -1,6 +1,7 @@
 """A strategy of Flower's Message API, unchanged, as an aggregator."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from pydantic import model_validator
@@ -54,7 +55,7 @@ class FlowerStrategy(Wrapper, Aggregator):
         names = sorted({*means, *(name for name in model if name.startswith(CLASSIFIER))})
         current, filler = {name: model[name] for name in names}, model | means
         whole = [
-            one._replace(arrays={name: one.arrays.get(name, filler[name]) for name in names})
+            replace(one, arrays={name: one.arrays.get(name, filler[name]) for name in names})
             for one in sent
         ]
         played = play_round(self, under(STATE, model), current, whole, round_index)

@@ -66,7 +66,7 @@ def _encode(value: Any, arrays: list[Tensor]) -> Any:
     if kind is Array:
         return ["Array", _encode(value.numpy(), arrays)]
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
-        tensor = _encode(torch.from_numpy(np.require(value, requirements="CW")), arrays)
+        tensor = _encode(torch.from_numpy(np.require(np.asarray(value), None, ("C", "W"))), arrays)
         return ["ndarray" if isinstance(value, np.ndarray) else "scalar", tensor]
     if kind is Tensor:
         arrays.append(value.detach().to("cpu", copy=True))

@@ -5,7 +5,7 @@ import pkgutil
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 from fedcss.core.labels import Task
 from fedcss.scenario.options import Options
@@ -50,7 +50,7 @@ class Family:
         if issubclass(target, self.base):
             return target
         if self.wrapper and issubclass(target, pkgutil.resolve_name(self.wrapper.wraps)):
-            return self.wrapper.around(target)
+            return self.wrapper.around(cast(Any, target))
         return None
 
     def defined_in(self, module: ModuleType, task: str | None = None) -> list[type[Options]]:
