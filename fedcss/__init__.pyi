@@ -11,6 +11,7 @@ from .api import overlays as overlays
 from .api import predict as predict
 from .api import pretrain as pretrain
 from .api import run as run
+from .api import withdraw as withdraw
 from .api import write_report as write_report
 from .core.errors import InputError as InputError
 from .core.errors import RunError as RunError

@@ -1,9 +1,9 @@
 """The Python entry points. The commands are thin wrappers around them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from fedcss.core.errors import InputError, RunError
 from fedcss.engine.events import Note
@@ -12,7 +12,7 @@ from fedcss.experiment.finished.reporting import rebuild_reports, report_batch, 
 from fedcss.experiment.finished.stored import StoredRun
 from fedcss.experiment.planning import lookup
 from fedcss.experiment.planning.plans import Reference, plan_one, plan_runs
-from fedcss.experiment.running.batch import Backend, run_batch
+from fedcss.experiment.running.batch import Backend, check_backend, run_batch
 from fedcss.experiment.running.bundle import write_bundle
 from fedcss.report.batch import check_results_file
 from fedcss.report.evaluation import EvaluationResult
@@ -20,6 +20,10 @@ from fedcss.report.progress import progress_display
 from fedcss.report.result import Result, Results
 from fedcss.report.terminal import notes
 from fedcss.scenario.schema import Scenario
+from fedcss.store.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from fedcss.experiment.living.withdrawing import Cost
 
 Scenarios = Reference | Iterable[Reference]
 """Files, folders of files, shipped names, dicts of keys or loaded scenarios: one, or several."""
@@ -63,8 +67,12 @@ def run(
     backend: Backend = "ray",
     ray_address: str | None = None,
     progress: bool = True,
+    from_run: str | Path | Result | None = None,
 ) -> Results:
     """Run scenarios, each in `out/<run name>/`. What is complete is skipped; the rest resumes.
+
+    With `from_run`, a scenario takes over the steps of that finished run, and trains only its
+    later ones. It may also be a folder of runs, in which each scenario finds its own.
 
     Raises an InputError for bad input, and a BatchError if a run fails for another reason.
     """
@@ -77,6 +85,11 @@ def run(
         for plan in plans:
             for note in notes(plan):
                 show(Note(plan.scenario.name, note))
+        if from_run is not None:
+            from fedcss.experiment.living.continuing import continue_from
+
+            check_backend(backend, ray_address)
+            continue_from(_path(from_run), plans, out, show)
         ended = run_batch(plans, out, backend, ray_address, reporting_each(out, show))
         if any(not outcome.problems for _, outcome in ended):
             report_batch(out, show)
@@ -88,6 +101,36 @@ def run(
     if failures:
         raise BatchError("\n".join(problems), results)
     return results
+
+
+def withdraw(
+    run: str | Path | Result,
+    site: str,
+    out: str | Path,
+    *,
+    confirm: "Callable[[Cost], bool] | None" = None,
+    backend: Backend = "ray",
+    progress: bool = True,
+    trust_code: bool = False,
+) -> Result:
+    """Make, in the new folder `out`, the run as it would have been without one of its sites.
+
+    Statistics are joined again from the stored sums, and networks are trained again from the site's
+    first step. Before any training, `confirm` is given its cost, and may return False to stop.
+    """
+    from fedcss.experiment.living import withdrawing
+
+    check_backend(backend, None)
+    folder = RunFolder(_path(out).absolute())
+    withdrawal = withdrawing.prepare(RunFolder(_path(run)), site, folder, trust=trust_code)
+    cost = withdrawal.cost if withdrawal else None
+    if confirm and cost and cost.rounds and not confirm(cost):
+        raise RunError("the withdrawal was not confirmed, and nothing was written")
+    with progress_display(1, quiet=not progress) as show:
+        if cost and not (confirm and cost.rounds):
+            show(Note(folder.path.name, cost.text))
+        withdrawing.carry_out(withdrawal, folder, backend, show, trust=trust_code)
+    return Result(folder.path)
 
 
 def init(

@@ -15,6 +15,7 @@ from rich.console import Console
 from fedcss.core.errors import InputError, RunError
 
 if TYPE_CHECKING:
+    from fedcss.experiment.living.withdrawing import Cost
     from fedcss.report.result import Results
 
 MOST_DETAILED = 4
@@ -81,6 +82,10 @@ def run(
     ray_address: Annotated[
         str | None, typer.Option(help="Attach to this Ray cluster instead of starting Ray.")
     ] = None,
+    from_run: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="RUN", help="Take over this finished run's steps."),
+    ] = None,
 ) -> None:
     """Run scenarios. Running again resumes them, and skips what is complete."""
     with _exit_status():
@@ -90,12 +95,40 @@ def run(
         overrides = parse_assignments(assignments or [])
         try:
             results = api.run(
-                scenarios, out, overrides=overrides, backend=backend, ray_address=ray_address
+                scenarios,
+                out,
+                overrides=overrides,
+                backend=backend,
+                ray_address=ray_address,
+                from_run=from_run,
             )
         except api.BatchError as error:
             _print_results(error.results, out)
             raise
         _print_results(results, out)
+
+
+@app.command()
+def withdraw(
+    run: Run,
+    site: Annotated[str, typer.Option(help="The site to take out.")],
+    out: Annotated[Path, typer.Option(help="A new folder for the run without it.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Train again without asking.")] = False,
+    backend: Backend = "ray",
+    trust_code: TrustCode = False,
+) -> None:
+    """Make the run as it would have been without one site. The original stays as it is."""
+    with _exit_status():
+        from fedcss import api
+        from fedcss.report import terminal
+
+        confirm = None if yes else _confirm
+        result = api.withdraw(
+            run, site, out, confirm=confirm, backend=backend, trust_code=trust_code
+        )
+        if result.summary["status"] == "complete":
+            console.print(terminal.scores_table(result))
+        console.print(f"The run without {site} is in {out}", soft_wrap=True)
 
 
 @app.command()
@@ -305,6 +338,16 @@ def _new_names(renamings: list[str] | None) -> dict[str, str]:
             raise InputError(f"--rename {renaming}: expected OLD=NEW")
         names[old] = new
     return names
+
+
+def _confirm(cost: "Cost") -> bool:
+    """Ask at a terminal. A script goes ahead, unless that would spend privacy for good."""
+    typer.echo(cost.text, err=True)
+    if sys.stdin.isatty():
+        return typer.confirm("Go ahead?", err=True)
+    if cost.spends_privacy:
+        raise InputError("this spends more of the other sites' privacy; pass --yes to go ahead")
+    return True
 
 
 def _print_results(results: "Results", out: Path) -> None:

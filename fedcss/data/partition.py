@@ -64,7 +64,7 @@ def partition(
         name: ClientData(
             name,
             {part: tuple(sorted(held[name][part], key=lambda item: item.id)) for part in PARTS},
-            _deliveries(
+            deliveries_of(
                 held[name]["train"],
                 site,
                 retain,
@@ -202,7 +202,7 @@ def _share(site: Site, labels: Sequence[str]) -> float:
     return sum(site.share.get(label, 0.0) for label in labels) / len(labels)
 
 
-def _deliveries(
+def deliveries_of(
     items: Sequence[Item],
     site: Site,
     retain: bool,

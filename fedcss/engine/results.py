@@ -101,8 +101,8 @@ def outcome(plan: Plan, entries: Sequence[Entry], scores: Sequence[Score]) -> di
             "sample_rate": terms.sample_rate,
             "epsilon": dict.fromkeys(plan.sites, 0.0) | spent,
         }
-        own = {name: privacy_terms(plan.scenario.at_site(name), plan.steps) for name in plan.sites}
-        if other := {n: t.noise_multiplier for n, t in own.items() if t and t != terms}:
+        at_sites = {n: privacy_terms(plan.scenario.at_site(n), plan.steps) for n in plan.sites}
+        if other := {n: t.noise_multiplier for n, t in at_sites.items() if t and t != terms}:
             extras["privacy"]["site_noise_multipliers"] = other
     seconds: Counter[str] = Counter()
     for entry in entries:

@@ -1,14 +1,15 @@
 """One run in its folder, from the first stage that is missing to the final files."""
 
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from fedcss.core.errors import DamagedFileError, RunError
-from fedcss.core.payloads import Arrays
+from fedcss.core.payloads import MEMORY, Arrays, without
 from fedcss.device import unused_gpu, within
-from fedcss.engine import results
+from fedcss.engine import inheritance, results
 from fedcss.engine.events import Note, Notify, Progress
 from fedcss.engine.first_step import share_first_step
 from fedcss.engine.loop import Federation
@@ -18,17 +19,22 @@ from fedcss.engine.plan import Plan, strategy_of
 from fedcss.engine.secure import SecureSum
 from fedcss.method.extras import ExtendedServer
 from fedcss.store.arrays import load_arrays, save_arrays
-from fedcss.store.run_folder import FORMAT, RunFolder
+from fedcss.store.client_state import superseded
+from fedcss.store.history import History
+from fedcss.store.run_folder import FORMAT, UNSCORED, RunFolder
 
 SITE_STATE = ("shelf", "own", "previous", "scratch")
 """The folders of a site that a run fills. Its ledger and its noise key lie outside them."""
 
 
-def begin_run(plan: Plan, folder: RunFolder, identity: dict[str, str]) -> dict[str, Any]:
+def begin_run(
+    plan: Plan, folder: RunFolder, identity: dict[str, str], origins: Sequence[dict[str, Any]] = ()
+) -> dict[str, Any]:
     """Claim a folder for a plan, and return its summary so far.
 
     A real server cannot know what is withheld, and under differential privacy nobody may. A folder
-    of an earlier format keeps that format, and the digests that it is recognised by.
+    of an earlier format keeps that format, and the digests that it is recognised by. `origins` are
+    the runs that it is made from.
     """
     scenario = plan.scenario
     withheld = [{"step": s, "site": at, "class": c} for s, at, c in plan.withheld()]
@@ -55,6 +61,8 @@ def begin_run(plan: Plan, folder: RunFolder, identity: dict[str, str]) -> dict[s
             **identity,
             **results.environment(),
         }
+    if origins := origins or earlier.get("origins", ()):
+        summary["origins"] = origins
     folder.write_summary(summary)
     results.write_arrivals(plan, folder)
     return summary
@@ -70,13 +78,27 @@ def finish_run(
 ) -> None:
     """Run what remains. If what a site has kept is damaged, a simulated run starts anew."""
     try:
+        if plan.holdings and _has_ended_before(plan, folder):
+            _forget(folder)
         _run_stages(plan, folder, summary, transport, secure_sum, notify)
     except DamagedFileError as error:
         if not plan.holdings:
             raise
         notify(Note(plan.scenario.name, f"{error}; the run starts anew, to make it again"))
-        _remove(folder, "journal", *(f"sites/*/{kept}" for kept in SITE_STATE))
+        _forget(folder)
         _run_stages(plan, folder, summary, transport, secure_sum, notify)
+
+
+def finish_unscored(plan: Plan, folder: RunFolder, summary: dict[str, Any]) -> None:
+    """End a run that has inherited every step, and has no images to be scored on."""
+    history, last = History(folder), plan.steps[-1].index
+    entries = [e for step in plan.steps if (one := history.read(step.index)) for e in one.entries]
+    scores = results.write_tables(plan, folder, entries)
+    server = ExtendedServer(strategy_of(plan.scenario), plan.scenario)
+    with within(plan.scenario.resources):
+        _write_models(plan, folder, server, inheritance.model_after(history, last))
+    ended = _with_earlier_spending(summary | results.outcome(plan, entries, scores))
+    folder.write_summary(ended | {"status": UNSCORED})
 
 
 def _run_stages(
@@ -96,7 +118,10 @@ def _run_stages(
     def show(activity: str) -> None:
         notify(Progress(name, len(journal.entries), len(federation.stages), activity))
 
-    federation = Federation(plan, folder, transport, secure_sum, show)
+    history = History(folder)
+    federation = Federation(
+        plan, folder, inheritance.Remembering(transport, history), secure_sum, show
+    )
     journal = federation.journal
     for damage in journal.damage:
         note(f"{damage}; going back to the checkpoint before it")
@@ -107,17 +132,17 @@ def _run_stages(
     summary = summary | {"backend": transport.backend}
     try:
         with within(plan.scenario.resources):
-            if plan.holdings and share_first_step(federation):
+            inherits = inheritance.is_inherited(history, 0)
+            if plan.holdings and not inherits and share_first_step(federation):
                 note("step 0 is shared with another run")
             while len(journal.entries) < len(federation.stages):
-                if federation.advance().kind == "close":
+                if inheritance.advance(federation, history).kind == "close":
                     results.write_tables(plan, folder, journal.entries)
         scores = results.write_tables(plan, folder, journal.entries)
         with within(plan.scenario.resources):
             _write_models(plan, folder, federation.server, load_arrays(journal.model_file))
-        folder.write_summary(
-            summary | results.outcome(plan, journal.entries, scores) | {"status": "complete"}
-        )
+        ended = _with_earlier_spending(summary | results.outcome(plan, journal.entries, scores))
+        folder.write_summary(ended | {"status": "complete"})
     except WorkerLostError:
         raise
     except Exception:
@@ -125,7 +150,29 @@ def _run_stages(
         with suppress(RunError):
             results.write_tables(plan, folder, [*journal.entries, federation.entry])
         raise
-    _remove(folder, "journal", "sites/*/previous", "sites/*/own")
+    _remove(folder, "journal", "sites/*/previous")
+    for path in superseded(folder.private / "sites"):
+        path.unlink()
+
+
+def _with_earlier_spending(summary: dict[str, Any]) -> dict[str, Any]:
+    """A site that has sent nothing since a withdrawal has still spent what it spent before."""
+    if not (summary.get("origins") and (privacy := summary.get("privacy"))):
+        return summary
+    earlier = summary["origins"][-1]["epsilon"]
+    spent = {site: max(now, earlier.get(site, 0)) for site, now in privacy["epsilon"].items()}
+    return summary | {"privacy": privacy | {"epsilon": spent}}
+
+
+def _has_ended_before(plan: Plan, folder: RunFolder) -> bool:
+    """Say whether the sites hold the state of steps for which there is no journal any more."""
+    records = (History(folder).read(step.index) for step in plan.steps)
+    trained = any(record and not record.inherited for record in records)
+    return trained and not (folder.private / "journal").exists()
+
+
+def _forget(folder: RunFolder) -> None:
+    _remove(folder, "journal", "history", *(f"sites/*/{kept}" for kept in SITE_STATE))
 
 
 def _remove(folder: RunFolder, *patterns: str) -> None:
@@ -135,10 +182,16 @@ def _remove(folder: RunFolder, *patterns: str) -> None:
 
 
 def _write_models(plan: Plan, folder: RunFolder, server: ExtendedServer, model: Arrays) -> None:
-    """Real sites keep their own models in their own folders."""
+    """Real sites keep their own models in their own folders.
+
+    Where the public model is not the server's own, that is recorded for a later run to go on from.
+    """
     at_sites = plan.holdings and server.strategy.personal(plan.scenario)
-    if not (at_sites or server.strategy.defines("personalise")):
-        save_arrays(folder.model, server.final(model), private=False)
+    several, final = at_sites or server.strategy.defines("personalise"), server.final(model)
+    if several or final.keys() != without(MEMORY, model).keys():
+        save_arrays(folder.record(plan.steps[-1].index, "model"), without(MEMORY, model))
+    if not several:
+        save_arrays(folder.model, final, private=False)
         return
     for site in plan.sites:
         own = own_model(plan, folder, site, plan.steps[-1], server.final(model, site))

@@ -1,6 +1,5 @@
 """A site's answer to `train`: from what the strategy makes to the files that leave."""
 
-import itertools
 import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +7,6 @@ from functools import cached_property
 
 from fedcss.core.labels import ALL, class_key
 from fedcss.core.payloads import WEIGHTS, Arrays, Payload, unpacked
-from fedcss.core.seeds import digest
 from fedcss.device import on_device
 from fedcss.engine import secure
 from fedcss.engine.gate import Gate, part_name
@@ -62,13 +60,12 @@ class Uploader:
             secret = secrets.token_hex()  # The site cannot know if the server's noise repeats.
         releases = self.gate.strategy.exposures(context.settings, context.step)
         with ledger.opened():
-            for attempt in itertools.count():
-                asked = digest(secret, request.step, request.round, inputs, attempt)
+            for key, asked in ledger.requests(secret, request.step, request.round, inputs):
                 charge = ledger.charge(request.step, request.round, releases, asked)
                 if not ledger.affords(charge):
                     return replace(self._send([], []), budget_spent=True)
                 if context.mechanism:
-                    mechanism = replace(context.mechanism, request=asked, drawn=[])
+                    mechanism = replace(context.mechanism, secret=key, request=asked, drawn=[])
                     context = replace(context, mechanism=mechanism)
                 made, released = self._make(context, download_of(request))
                 if context.mechanism and not made:

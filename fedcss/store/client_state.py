@@ -1,6 +1,7 @@
 """Arrays that a site carries from round to round, and that a repeated round must find unchanged."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from fedcss.core.payloads import Arrays
@@ -12,11 +13,13 @@ VERSIONS = 4
 
 @dataclass(frozen=True)
 class ClientState:
+    """The newest few versions are kept, and the last one of each step."""
+
     folder: Path
 
     def keep(self, step: int, round_index: int, arrays: Arrays) -> None:
         save_arrays(path := self._file(step, round_index), arrays)
-        for old in self._files_before(path)[: 1 - VERSIONS]:
+        for old in superseded(self.folder).intersection(self._files_before(path)[: 1 - VERSIONS]):
             old.unlink()
 
     def before(self, step: int, round_index: int) -> Arrays:
@@ -29,3 +32,13 @@ class ClientState:
 
     def _files_before(self, limit: Path) -> list[Path]:
         return sorted(path for path in self.folder.glob("*.safetensors") if path < limit)
+
+
+def superseded(folder: Path) -> set[Path]:
+    """Find the versions of any state below a folder that are not the last of their step."""
+    versions = sorted(folder.rglob(f"{'[0-9]' * 4}-{'[0-9]' * 6}.safetensors"))
+    return {
+        path
+        for path, following in pairwise(versions)
+        if (path.parent, path.name[:4]) == (following.parent, following.name[:4])
+    }

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import shutil
 import traceback
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
@@ -63,6 +64,12 @@ def write_text(path: Path, text: str, *, private: bool = True) -> None:
 def write_bytes(path: Path, content: bytes, *, private: bool = True) -> None:
     with atomic(path, private=private) as partial:
         partial.write_bytes(content)
+
+
+def copy_private(source: Path, copy: Path) -> None:
+    """Make a copy that only its owner can read, and that shares nothing with its source."""
+    with atomic(copy) as partial:
+        shutil.copyfile(source, partial)
 
 
 def write_json(path: Path, value: object, *, private: bool = True) -> None:

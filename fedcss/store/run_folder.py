@@ -14,6 +14,8 @@ from fedcss.store.files import PARTIAL, file_name, private_folder, write_json
 FORMAT = 2
 IDENTITY = ("data_digest", "series_digest", "test_digest", "code_digest", "files_digest")
 """The digests that tell a run from any other with the same scenario."""
+UNSCORED = "unscored"
+"""The status of a withdrawal that has its model, but had no images to score it on."""
 SUM = "sum"
 """In the record, the sender of what secure aggregation gives the server."""
 

@@ -48,6 +48,8 @@ SUMMARY_KEYS = (
     *("privacy", "backend", "seconds", "versions", "hardware"),
 )
 """The run's digests go in too, unless it has differential privacy."""
+ORIGIN_KEYS = ("action", "steps", "kept_split")
+"""What a bundle says of each run that its own was made from. It names no withdrawn site."""
 
 
 def export(run: StoredRun, out: Path, *, onnx: bool) -> Path:
@@ -105,10 +107,12 @@ def _write_results(run: StoredRun, bundle: RunFolder) -> None:
     suppression = Suppression(result, scenario.privacy.min_count)
     document = _write_scenario(run, bundle, suppression)
     keys = SUMMARY_KEYS if scenario.privacy.dp else (*SUMMARY_KEYS, *IDENTITY)
+    origins = [{key: one[key] for key in ORIGIN_KEYS} for one in run.summary.get("origins", ())]
     bundle.write_summary(
         {key: run.summary[key] for key in keys if key in run.summary}
         | {"name": document["name"], "strategy": Path(run.summary["strategy"]).name}
         | suppression.final_scores()
+        | ({"origins": origins} if origins else {})
     )
     tables = suppression.tables()
     tables["withheld"] = [r for r in Traffic(result).withholdings if r["reason"] == ONLY_ONE_SITE]

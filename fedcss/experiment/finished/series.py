@@ -18,7 +18,7 @@ from fedcss.core.seeds import digest
 from fedcss.experiment.planning.drafts import series_name
 from fedcss.report.result import Result, seed_keys
 from fedcss.scenario.options import Options
-from fedcss.store.run_folder import RunFolder
+from fedcss.store.run_folder import UNSCORED, RunFolder
 
 WITHOUT_EFFECT = {("name",), ("description",), ("resources",), ("sites", "order_seed")}
 
@@ -67,7 +67,7 @@ def complete_runs(paths: Iterable[Path]) -> tuple[list[Result], list[str]]:
     for path in paths:
         try:
             summary = RunFolder(path).read_summary()
-            if summary and summary.get("status") not in ("incomplete", "failed"):
+            if summary and summary.get("status") not in ("incomplete", "failed", UNSCORED):
                 results.append(Result(path).checked())
             elif not summary and RunFolder(path).table("metrics").is_file():
                 raise InputError(f"{path}: has no summary.json")

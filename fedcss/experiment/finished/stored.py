@@ -9,13 +9,14 @@ from fedcss.core.errors import InputError
 from fedcss.engine.plan import Plan, strategy_of
 from fedcss.experiment.planning.plans import Planner
 from fedcss.experiment.planning.plugins import code_digest_of, plugins_of
-from fedcss.experiment.running.folders import stored_scenario, with_the_same_data
+from fedcss.experiment.running.folders import keeps_split, stored_scenario, with_the_same_data
 from fedcss.experiment.running.format_one import from_client_configs
+from fedcss.experiment.running.stored_split import stored_plan
 from fedcss.experiment.running.trust import if_trusted
 from fedcss.method.protocol import Predictor
 from fedcss.scenario.options import unknown
 from fedcss.scenario.schema import Scenario
-from fedcss.store.run_folder import RunFolder
+from fedcss.store.run_folder import UNSCORED, RunFolder
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class StoredRun:
         folder = RunFolder(Path(path).expanduser())
         if not (summary := folder.read_summary()):
             raise InputError(f"{path}: not a run folder, as it has no summary.json")
-        if summary["status"] != "complete":
+        if summary["status"] not in ("complete", UNSCORED):
             raise InputError(f"{path}: the run is {summary['status']}; run it again to finish it")
         return StoredRun(folder, summary, trust)
 
@@ -62,7 +63,9 @@ class StoredRun:
         except InputError:
             if self.summary["format"] == 1 and (plan := from_client_configs(scenario, self.folder)):
                 return plan
-            raise
+            if not keeps_split(self.summary):
+                raise
+            today = stored_plan(scenario, self.folder)  # A withdrawn site's files may be gone.
         if not (plan := with_the_same_data(today, self.folder)):
             raise InputError(f"{self.folder.path}: the data or weights have changed since it ran")
         return plan

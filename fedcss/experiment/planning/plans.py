@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from fedcss.core.errors import InputError
-from fedcss.core.labels import BACKGROUND
+from fedcss.core.labels import BACKGROUND, fold
 from fedcss.core.seeds import digest
 from fedcss.data.partition import ClientData, held_out, pool
 from fedcss.data.source import source_of
@@ -192,6 +192,16 @@ def _sites(scenario: Scenario, known: Sequence[str]) -> Mapping[str, Site]:
     known = known or population.classes or ()
     seed, private = scenario.data.split.seed, bool(scenario.privacy.dp)
     return list_sites(population, known, seed, alone=private) if known else {}
+
+
+def stored_sites(scenario: Scenario, classes: Sequence[str]) -> Mapping[str, Site]:
+    """Work out the sites that trained in a finished run with these classes, without its data."""
+    declared = DataCatalog().class_names(scenario, read=False)
+    known = declared or sorted({*classes} - {BACKGROUND}, key=fold)
+    sites = {name: site for name, site in _sites(scenario, known).items() if not site.external}
+    if scenario.named_sites and scenario.order_seed is not None:
+        return shuffled(sites, scenario.order_seed)
+    return sites
 
 
 def make_plan(

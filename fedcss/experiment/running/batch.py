@@ -28,13 +28,24 @@ def run_batch(
     plans: Sequence[Plan], out: Path, backend: Backend, address: str | None, notify: Notify
 ) -> list[tuple[Job, Outcome]]:
     """Every folder is checked before any run starts. One failed run does not stop the others."""
-    if backend not in ("ray", "serial") or (address and backend != "ray"):
-        raise InputError("the backend is ray or serial, and only ray takes an address")
+    check_backend(backend, address)
     jobs = _jobs(plans, out, local=not address)
     try:
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"--out {out}: {error.strerror}") from None
+    return run_jobs(jobs, backend, address, notify)
+
+
+def check_backend(backend: Backend, address: str | None) -> None:
+    if backend not in ("ray", "serial") or (address and backend != "ray"):
+        raise InputError("the backend is ray or serial, and only ray takes an address")
+
+
+def run_jobs(
+    jobs: Sequence[Job], backend: Backend, address: str | None, notify: Notify
+) -> list[tuple[Job, Outcome]]:
+    """Bring each job to its end, and return it with its outcome."""
     outcomes: dict[str, Outcome] = {}
 
     def record(event: Event) -> None:

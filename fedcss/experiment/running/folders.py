@@ -16,6 +16,7 @@ from fedcss.experiment.planning.validation import validate
 from fedcss.experiment.running import format_one
 from fedcss.experiment.running.identity import files_digest
 from fedcss.experiment.running.stored_code import stand_ins
+from fedcss.experiment.running.stored_split import is_split_alike, stored_plan, with_split_of
 from fedcss.scenario.document import read_document
 from fedcss.scenario.schema import Scenario, with_site_data_completed
 from fedcss.store.checksums import is_intact
@@ -23,6 +24,10 @@ from fedcss.store.files import file_name
 from fedcss.store.run_folder import RunFolder
 
 ADVICE = "use another --out or name, or delete the folder"
+KEPT_SPLIT = (
+    "keeps its images where the original run had them; "
+    "its scenario alone would deal them out otherwise, and so give other results"
+)
 
 
 @dataclass(frozen=True)
@@ -45,16 +50,23 @@ def make_job(plan: Plan, out: Path, *, local: bool) -> Job:
 
     A site's threads are fixed here, as the rounding depends on them. A resumed run keeps its own.
     """
-    scenario = plan.scenario
-    folder = RunFolder(out.absolute() / file_name(scenario.name))
-    threads = scenario.resources.cpus_per_site
-    if threads is None and (stored := _stored_like(scenario, folder)):
-        threads = stored.resources.cpus_per_site
-    if threads is None:
-        threads = max(1, cpu_count() // len(plan.sites)) if local else 1
-    resources = scenario.resources.model_copy(update={"cpus_per_site": threads})
-    fixed = replace(plan, scenario=scenario.model_copy(update={"resources": resources}))
-    return matched(fixed, folder)
+    folder = folder_of(plan, out)
+    if stored := stored_like(plan.scenario, folder):
+        plan = with_threads(plan, stored.resources.cpus_per_site)
+    even_share = max(1, cpu_count() // len(plan.sites)) if local else 1
+    return matched(with_threads(plan, even_share), folder)
+
+
+def folder_of(plan: Plan, out: Path) -> RunFolder:
+    return RunFolder(out.absolute() / file_name(plan.scenario.name))
+
+
+def with_threads(plan: Plan, threads: int | None) -> Plan:
+    """Give each site so many threads, unless the scenario already says how many."""
+    if plan.scenario.resources.cpus_per_site:
+        return plan
+    resources = plan.scenario.resources.model_copy(update={"cpus_per_site": threads})
+    return replace(plan, scenario=plan.scenario.model_copy(update={"resources": resources}))
 
 
 def matched(plan: Plan, folder: RunFolder) -> Job:
@@ -66,7 +78,9 @@ def matched(plan: Plan, folder: RunFolder) -> Job:
     _check_scenario(plan.scenario, folder, summary)
     if not (same := with_the_same_data(plan, folder)):
         raise InputError(f"{folder.path}: the data or weights have changed since; {ADVICE}")
-    notes = [] if format_one.is_split_alike(plan, same) else [format_one.OTHER_SPLIT]
+    notes = [KEPT_SPLIT] if keeps_split(summary) else []
+    if summary["format"] == 1 and not is_split_alike(plan, same):
+        notes = [format_one.OTHER_SPLIT]
     models = (*folder.path.glob(folder.model.name), *folder.path.glob("models/*.safetensors"))
     damaged = [f"{path} is damaged, and is made again" for path in models if not is_intact(path)]
     return Job(same, folder, summary["status"] == "complete" and not damaged, (*notes, *damaged))
@@ -74,13 +88,20 @@ def matched(plan: Plan, folder: RunFolder) -> Job:
 
 def with_the_same_data(plan: Plan, folder: RunFolder) -> Plan | None:
     """Return the plan with the folder's split, or None if the data or the weights have changed."""
-    if (folder.read_summary() or {}).get("format") == 1:
+    summary = folder.read_summary() or {}
+    if summary.get("format") == 1:
         return format_one.as_it_ran(plan, folder)
     if not (stored := folder.identity().get("data_digest")):
         raise InputError(f"{folder.path}: does not say which data it ran on; {ADVICE}")
     if (files := folder.identity().get("files_digest")) and files != files_digest(plan.scenario):
         return None
-    return plan if stored == plan.data_digest else None
+    kept = with_split_of(stored_plan(plan.scenario, folder), plan) if keeps_split(summary) else plan
+    return kept if kept and stored == kept.data_digest else None
+
+
+def keeps_split(summary: dict[str, Any]) -> bool:
+    """Say whether a run has the split of the run that it was made from, and not its scenario's."""
+    return bool(summary.get("origins") and summary["origins"][-1]["kept_split"])
 
 
 def stored_scenario(folder: RunFolder, load: Load) -> Scenario | None:
@@ -94,7 +115,7 @@ def stored_scenario(folder: RunFolder, load: Load) -> Scenario | None:
     return None if problems else scenario
 
 
-def _stored_like(scenario: Scenario, folder: RunFolder) -> Scenario | None:
+def stored_like(scenario: Scenario, folder: RunFolder) -> Scenario | None:
     """Read a folder's scenario with the given scenario's plug-ins in place of its own."""
     return stored_scenario(folder, stand_ins(scenario, folder))
 
@@ -105,7 +126,7 @@ def _check_scenario(scenario: Scenario, folder: RunFolder, summary: dict[str, An
         files = dict.fromkeys(one.code.file.name for one in plugins_of(scenario).values())
         cause = f"{' or '.join(files)}, or a module that it imports, has changed since"
         raise InputError(f"{folder.path}: {cause}; {ADVICE}")
-    if not (stored := _stored_like(scenario, folder)):
+    if not (stored := stored_like(scenario, folder)):
         if str(summary["strategy"]) != Path(scenario.strategy.name).name:
             raise InputError(f"{folder.path}: holds a run that differs in strategy; {ADVICE}")
         if ran and not code:
@@ -113,7 +134,7 @@ def _check_scenario(scenario: Scenario, folder: RunFolder, summary: dict[str, An
         if summary["status"] == "complete" or (folder.private / "journal").exists():
             raise InputError(f"{folder.scenario}: missing or damaged; {ADVICE}")
         return
-    changed = list(_differences(_comparable(stored), _comparable(scenario)))
+    changed = list(differences(comparable(stored), comparable(scenario)))
     if summary["format"] == 1:  # What later keys do to the data, the data themselves show.
         known = set(leaves(read_document(folder.scenario)))
         changed = [key for key in changed if not _is_later_data_key(key, known)]
@@ -128,7 +149,7 @@ def _is_later_data_key(key: str, known: set[str]) -> bool:
     )
 
 
-def _comparable(scenario: Scenario) -> dict[str, Any]:
+def comparable(scenario: Scenario) -> dict[str, Any]:
     """Dump the keys that decide a run. A file counts by its content, which digests cover."""
     document = scenario.model_dump(exclude={"description": True, "resources": {"gpus_per_site"}})
     if scenario.model.file:
@@ -138,11 +159,11 @@ def _comparable(scenario: Scenario) -> dict[str, Any]:
     )
 
 
-def _differences(was: Any, now: Any, key: str = "") -> Iterator[str]:
+def differences(was: Any, now: Any, key: str = "") -> Iterator[str]:
     """List the dotted keys that differ. The order of the sites counts, as that of every sum."""
     if isinstance(was, dict) and isinstance(now, dict) and list(was) == list(now):
         for name in now:
-            yield from _differences(was[name], now[name], f"{key}.{name}".lstrip("."))
+            yield from differences(was[name], now[name], f"{key}.{name}".lstrip("."))
     elif isinstance(was, Path) and isinstance(now, Path):
         return
     elif was != now or isinstance(was, dict):

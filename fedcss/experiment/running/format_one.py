@@ -13,6 +13,7 @@ from fedcss.engine.plan import Plan
 from fedcss.experiment.planning.plugins import plugins_of
 from fedcss.experiment.running.client_config import read_client_configs
 from fedcss.experiment.running.identity import deciding_columns, labels_of
+from fedcss.experiment.running.stored_split import key_of, twins_of, with_files_of
 from fedcss.scenario.schema import Arrival, Population, Scenario, Site
 from fedcss.store.run_folder import RunFolder
 
@@ -26,30 +27,22 @@ def as_it_ran(today: Plan, folder: RunFolder) -> Plan | None:
     """Give today's plan the folder's own split. Return None if the data have changed since."""
     stored = {config.holdings.site: config.holdings for config in read_client_configs(folder)}
     if list(stored) != list(today.holdings):  # The run stopped before it had told its sites.
-        return today if _matches(today, folder) else None
+        return today if matches(today, folder) else None
     if not (twins := _twins(today, stored)):
         return None
-    kept = {_key(twin) for twin in twins.values()}
+    kept = {key_of(twin) for twin in twins.values()}
     left_to_chance = today.public or (today.unheld and any(s.share for s in today.sites.values()))
-    if not (left_to_chance or kept.issuperset(map(_key, _items(today.holdings)))):
+    if not (left_to_chance or kept.issuperset(map(key_of, _items(today.holdings)))):
         return None
-    holdings = {site: _with_files_of(twins, held) for site, held in stored.items()}
-    rest = sorted((item for item in today.catalogue if _key(item) not in kept), key=lambda i: i.id)
+    holdings = {site: with_files_of(twins, held) for site, held in stored.items()}
+    rest = sorted(
+        (item for item in today.catalogue if key_of(item) not in kept), key=lambda i: i.id
+    )
     for public in (today.public, tuple(rest)):
         plan = replace(today, holdings=holdings, public=public, scored_only={})
-        if _matches(plan, folder):
+        if matches(plan, folder):
             return plan
     return None
-
-
-def is_split_alike(one: Plan, other: Plan) -> bool:
-    """Say whether two plans put the same images at the same sites and in the same parts."""
-
-    def layout(plan: Plan) -> list[set[object]]:
-        parts = (items for held in plan.holdings.values() for items in held.items.values())
-        return [set(map(_key, items)) for items in parts]
-
-    return layout(one) == layout(other)
 
 
 def from_client_configs(scenario: Scenario, folder: RunFolder) -> Plan | None:
@@ -60,16 +53,11 @@ def from_client_configs(scenario: Scenario, folder: RunFolder) -> Plan | None:
     listed = {} if isinstance(scenario.sites, Population) else scenario.sites
     sites = {name: listed.get(name) or _site_of(held) for name, held in holdings.items()}
     plan = Plan(scenario, sites, configs[0].steps, holdings, catalogue=tuple(_items(holdings)))
-    return plan if _matches(plan, folder) else None
+    return plan if matches(plan, folder) else None
 
 
 def _items(holdings: Mapping[str, ClientData]) -> list[Item]:
     return [item for held in holdings.values() for items in held.items.values() for item in items]
-
-
-def _key(item: Item) -> object:
-    """Know an image by its file, since format 1 had other ids where file names repeat."""
-    return item.origin, item.files[:1] or item.id
 
 
 def _site_of(held: ClientData) -> Site:
@@ -78,34 +66,15 @@ def _site_of(held: ClientData) -> Site:
 
 def _twins(today: Plan, stored: Mapping[str, ClientData]) -> dict[str, Item] | None:
     """Find today's item for each stored id. Return None if one is gone, or is labelled anew."""
-    by_id = {item.id: item for item in today.catalogue}
-    by_file = {_key(item): item for item in today.catalogue}
-    columns, twins = deciding_columns(today), {}
-    for item in _items(stored):
-        twin = by_file.get(_key(item)) or _moved(item, by_id)
-        if not twin or labels_of(twin, columns) != labels_of(item, columns):
-            return None
-        twins[item.id] = twin
-    return twins
+    columns, twins = deciding_columns(today), twins_of(_items(stored), today.catalogue)
+    same = (
+        item.id in twins and labels_of(twins[item.id], columns) == labels_of(item, columns)
+        for item in _items(stored)
+    )
+    return twins if all(same) else None
 
 
-def _moved(item: Item, by_id: Mapping[str, Item]) -> Item | None:
-    """Where file names repeat, format 1 took a file's whole path as its id, and today its end."""
-    parts = item.id.split("/")[bool(item.origin) :]
-    ids = ("/".join(filter(None, (item.origin, *parts[at:]))) for at in range(len(parts)))
-    return next((by_id[one] for one in ids if one in by_id), None)
-
-
-def _with_files_of(twins: Mapping[str, Item], held: ClientData) -> ClientData:
-    """The data may have been moved. Ids and groups stay, since the sites' own files name them."""
-    items = {
-        part: tuple(replace(twins[item.id], id=item.id, group=item.group) for item in items)
-        for part, items in held.items.items()
-    }
-    return replace(held, items=items)
-
-
-def _matches(plan: Plan, folder: RunFolder) -> bool:
+def matches(plan: Plan, folder: RunFolder) -> bool:
     """Compare the folder's `data_digest` with the one that format 1 gives the plan."""
     model, source = plan.scenario.model, plan.source
     own = (one.code.file for one in plugins_of(plan.scenario).values() if not one.installed)

@@ -37,7 +37,13 @@ def identity_of(plan: Plan) -> dict[str, str]:
             "files_digest": files,
             "series_digest": digest(identity["series_digest"], files),
         }
-    return identity | {"code_digest": code} if code else identity
+    return identity | code_identity(plan)
+
+
+def code_identity(plan: Plan) -> dict[str, str]:
+    """Compute the one digest that needs no data: that of the plug-ins, if there are any."""
+    code = code_digest_of(plan.scenario)
+    return {"code_digest": code} if code else {}
 
 
 def files_digest(scenario: Scenario) -> str | None:

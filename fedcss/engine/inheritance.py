@@ -1,0 +1,80 @@
+"""Passing steps from one run to another: recording them, and taking them over without training.
+
+The rounds of an inherited step go into the journal as the other run made them. Its closing stage is
+run again, so that the step is scored at the sites that this run has.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fedcss.core.payloads import MEMORY, Arrays, prefixed, under
+from fedcss.engine.loop import Federation, Stage
+from fedcss.engine.messages import Reply, Request, Transport
+from fedcss.store.arrays import load_arrays, save_arrays
+from fedcss.store.history import History, SiteFiles, StepRecord, lasting_files
+
+
+class Remembering:
+    """A transport that does not trouble a site to `remember` what it has already remembered."""
+
+    def __init__(self, transport: Transport, history: History) -> None:
+        self.transport, self.history = transport, history
+        self.backend, self.place = transport.backend, transport.place
+
+    def exchange(self, requests: Sequence[Request]) -> list[Reply]:
+        if requests and requests[0].action == "remember":
+            record = self.history.read(requests[0].step)
+            if record and record.remembered:
+                return [Reply() for _ in requests]
+        return self.transport.exchange(requests)
+
+
+def is_inherited(history: History, step: int) -> bool:
+    """Say whether another run has done the rounds of a step."""
+    record = history.read(step)
+    return bool(record and record.inherited)
+
+
+def model_after(history: History, step: int) -> Arrays:
+    """Load all that the server had at the end of an inherited step."""
+    return load_arrays(history.run.record(step, "model")) | load_arrays(history.memory_file(step))
+
+
+def advance(federation: Federation, history: History) -> Stage:
+    """Run or take over the next stage, and record what a later run would need to go on from it."""
+    journal = federation.journal
+    stage = federation.stages[len(journal.entries)]
+    step = stage.step.index
+    first = next(at for at, one in enumerate(federation.stages) if one.step == stage.step)
+    if stage.kind == "open" and step:
+        _record_closing(federation, history, step - 1)
+    record = history.read(step)
+    if record and record.inherited:
+        if stage.kind != "close":
+            _take_over(federation, history, stage, record, first)
+            return stage
+    elif stage.kind == "close":
+        memory = prefixed(MEMORY, under(MEMORY, load_arrays(journal.model_file, verify=False)))
+        save_arrays(history.memory_file(step), memory)
+        history.write(step, StepRecord(journal.entries[first:], _site_files(federation)))
+    return federation.advance()
+
+
+def _record_closing(federation: Federation, history: History, step: int) -> None:
+    if (record := history.read(step)) and not (record.remembered or record.closed):
+        history.write(step, replace(record, closed=_site_files(federation)))
+
+
+def _take_over(
+    federation: Federation, history: History, stage: Stage, record: StepRecord, first: int
+) -> None:
+    """Commit one of a step's entries. They all name the model of its last round."""
+    journal, step, last = federation.journal, stage.step.index, first + len(record.entries) - 1
+    if stage.kind == "open":
+        save_arrays(journal.file_of(last), model_after(history, step))
+    journal.commit(replace(record.entries[len(journal.entries) - first], model=last))
+
+
+def _site_files(federation: Federation) -> SiteFiles:
+    sites = federation.client_indices.items()
+    return {name: lasting_files(federation.folder.site(index, name)) for name, index in sites}

@@ -1,0 +1,1 @@
+"""Making a run out of a finished one: a longer run, or the run without one of its sites."""
