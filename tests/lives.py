@@ -3,8 +3,12 @@
 import hashlib
 
 import tiny
+from pictures_on_disk import Study, scene
 
 import fedcss
+from fedcss.data.partition import places
+from fedcss.experiment.running.client_config import read_client_configs
+from fedcss.store.run_folder import RunFolder
 
 
 def first_steps(base, count):
@@ -55,3 +59,61 @@ def all_results(folder):
 def differing(first, second):
     first, second = all_results(first.path), all_results(second.path)
     return sorted(name for name in first | second if first.get(name) != second.get(name))
+
+
+def site(source, *arrivals):
+    listed = [{"step": step, "classes": classes.split()} for step, classes in arrivals]
+    return {"select": {"source": source}, "arrivals": listed}
+
+
+SEGMENTATION = tiny.SEGMENTATION | {
+    "data": {"format": "synthetic", "images": 48, "image_size": 32},
+    "sites": {
+        "latecomer": site("C", (2, "tumour ulcer")),
+        "north": site("A", (0, "polyp ulcer"), (2, "tumour")),
+        "south": site("B", (1, "bleeding")),
+    },
+    "strategy": {
+        "name": "plop",
+        "loss": "san_ce",
+        "replay": {"generator": "exemplars", "per_class": 2, "sources_per_class": 2},
+    },
+    "training": {"rounds": 1, "updates": 1, "batch_size": 4},
+}
+"""The site that joins last is listed first, so that the others' client indices move."""
+STATISTICS = tiny.CLASSIFICATION | {
+    "data": {"format": "synthetic", "images": 240, "image_size": 32},
+    "privacy": {"min_count": 3},
+    "sites": {
+        "latecomer": site("C", (2, "angioma nevus")),
+        "north": site("A", (0, "nevus melanoma"), (2, "angioma")),
+        "south": site("B", (0, "nevus"), (1, "keratosis")),
+    },
+}
+NETWORK = STATISTICS | {
+    "data": {"format": "synthetic", "images": 90, "image_size": 32},
+    "privacy": {"min_count": 1},
+    "strategy": {"name": "finetune"},
+    "training": {"rounds": 1, "updates": 1, "batch_size": 4},
+}
+
+
+def hospitals(folder, counts):
+    """A manifest of so many patients at each hospital, with two pictures each, and its scenario."""
+    study = Study(folder)
+    for number, (name, count) in enumerate(counts.items()):
+        for patient in range(count):
+            for shot in range(2):
+                image = scene(1000 * number + 2 * patient + shot, 36)
+                columns = {"site": name, "group": f"{name}-{patient}"}
+                study.add(
+                    f"{name}/{name}-{patient}-{shot}.png", image, "abc"[patient % 3], **columns
+                )
+    sites = {name: {"arrivals": [{"step": 0, "classes": ["a", "b"]}]} for name in counts}
+    keys = {"data": study.data(), "sites": sites, "privacy": {"min_count": 2}}
+    return tiny.CLASSIFICATION | {"strategy": {"name": "ncm"}} | keys
+
+
+def places_in(result):
+    configs = read_client_configs(RunFolder(result.path))
+    return places({config.holdings.site: config.holdings for config in configs})
