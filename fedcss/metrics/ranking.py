@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from fedcss.metrics.confusion import Scores
 
-SMALLEST, BINS_PER_E_FOLD, BINS = 1e-7, 64, 2**13
-"""The bins are 1.6% wide, for log-odds from 1e-7 to beyond 1e20, of either sign."""
+SMALLEST, BINS_PER_E_FOLD, BINS = 1e-7, 256, 2**15
+"""The bins are 0.4% wide, for log-odds from 1e-7 to beyond 1e20, of either sign."""
 
-Histogram = NDArray[np.int64]
+Histogram = NDArray[np.int32]
 """A row for each bin that is not empty: its number, the images of its class, and the others.
 
 The bins of a class are numbered from its highest score, and follow those of the class before.
@@ -35,7 +35,7 @@ def merged(histograms: Sequence[Histogram]) -> Histogram:
     """Add histograms, bin by bin."""
     bins, *counts = np.concatenate(histograms).T
     filled, places = np.unique(bins, return_inverse=True)
-    return np.stack([filled, *(np.bincount(places, one) for one in counts)], 1).astype(np.int64)
+    return np.stack([filled, *(np.bincount(places, one) for one in counts)], 1).astype(np.int32)
 
 
 def ranking_scores(counted: Histogram, classes: int) -> dict[str, Scores]:

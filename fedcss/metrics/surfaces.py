@@ -26,7 +26,7 @@ class Distances(NamedTuple):
     def quantile(self, share: float) -> float:
         """Return the distance within which this share of the outline's length lies."""
         covered = self.lengths.cumsum()
-        return float(self.pixels[covered.searchsorted(share * covered[-1])])
+        return float(self.pixels[covered.searchsorted(share * covered[-1] - 1e-9)])
 
 
 def outline_distances(one: NDArray[np.bool_], other: NDArray[np.bool_]) -> tuple[Distances, ...]:
@@ -37,7 +37,8 @@ def outline_distances(one: NDArray[np.bool_], other: NDArray[np.bool_]) -> tuple
         return ()
     outlines, found = (_outline(one), _outline(other)), []
     for (corners, lengths), (targets, _) in (outlines, outlines[::-1]):
-        pixels = np.asarray(cKDTree(targets).query(corners)[0])
+        tree = cKDTree(targets, leafsize=64, balanced_tree=False)
+        pixels = np.asarray(tree.query(corners)[0])
         order = pixels.argsort(kind="stable")
         found.append(Distances(pixels[order], lengths[order]))
     return tuple(found)

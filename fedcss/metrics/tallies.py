@@ -117,7 +117,7 @@ class ClassificationTally(Tally):
         super().__init__(classes, metrics, groups)
         self.truth, self.predicted = np.zeros((2, len(groups)), np.int64)
         self.values = np.zeros((len(metrics), len(groups)))
-        self.ranking = np.zeros((0, 3), np.int64)
+        self.ranking = np.zeros((0, 3), np.int32)
 
     def add(self, scores: NDArray[np.floating], predicted: Labels, truth: Labels) -> None:
         """Score a few images, given their (images, classes) scores."""
