@@ -64,3 +64,15 @@ def test_a_confident_answer_for_a_withheld_class_counts_against_calibration():
     assert calibration.calibration_error(table, calibration.PLAIN) == pytest.approx(50)
     unknown_only = calibration.reliability(logits[1:], np.array([2, 0]))
     assert calibration.best_temperature(unknown_only) == calibration.PLAIN
+
+
+def test_backward_transfer_weighs_the_earlier_steps_alike_and_counts_from_arrival():
+    steps = [Step(0, (), ("a", "b")), Step(1, ("a", "b"), ("c",)), Step(2, ("a", "b", "c"), ("d",))]
+    recalls = [[50, 70], [80, 40, 90], [20, 60, 30, 100]]
+    matrices = [np.column_stack([np.diag(one), 100 - np.array(one)]) for one in recalls]
+    found = scores("classification", steps, *matrices)
+    assert found[2, "a", "backward_transfer"] == -30
+    assert found[2, "all", "backward_transfer"] == ((40 - 60) + (30 - 90)) / 2
+    assert found[2, "all", "average_incremental"] == pytest.approx((60 + 70 + 52.5) / 3)
+    assert found[2, "c", "average_incremental"] == 60
+    assert (0, "all", "backward_transfer") not in found

@@ -32,6 +32,7 @@ def test_it_is_skipped_as_complete_and_gains_a_report(old, tmp_path):
     before = tiny.outputs(old.path)
     assert tiny.run(tmp_path, tiny.CLASSIFICATION).path == old.path
     assert tiny.outputs(old.path) == before
+    assert old.metrics.low.isna().all() and old.score("all", "auroc") is None
     assert f"{old.final['mean_class_recall']:.1f}" in (old.path / "report.html").read_text("utf-8")
 
 
@@ -90,4 +91,6 @@ def test_a_stopped_run_resumes_on_its_moved_data_but_not_on_changed_data(tmp_pat
     (root / "a" / "new.bmp").unlink()
     result = resume(path, {"data.root": str(root)})
     assert split_of(path) == before and result.summary["status"] == "complete"
+    assert set(result.metrics.query("metric == 'auroc' or low >= 0").step) == {1}
+    assert set(result.metrics.query("metric == 'f1'").step) == {0, 1}
     assert fedcss.audit_run(result, progress=False)["audits"]

@@ -19,7 +19,7 @@ from fedcss.metrics.calibration import PLAIN, TEMPERATURES, best_temperature, ca
 from fedcss.metrics.history import Score, score_step
 from fedcss.metrics.per_image import SHIPPED_METRICS, metrics_of
 from fedcss.metrics.sums import CONFUSION, PREFIXES, Sums
-from fedcss.metrics.table import final_scores, score_table
+from fedcss.metrics.table import Known, final_scores, score_table
 from fedcss.metrics.titles import Description
 from fedcss.scenario.timeline import Step
 from fedcss.store.files import write_csv
@@ -62,9 +62,11 @@ def record_scores(
     entry.totals = {name: array.tolist() for name, array in totals.items()}
 
 
-def write_tables(plan: Plan, folder: RunFolder, entries: Sequence[Entry]) -> list[Score]:
+def write_tables(
+    plan: Plan, folder: RunFolder, entries: Sequence[Entry], known: Known | None = None
+) -> list[Score]:
     """Write every table of the stages so far, and return the rows of `metrics.csv`."""
-    write_scores(folder.table("metrics"), scores := _scores(plan, folder, entries))
+    write_scores(folder.table("metrics"), scores := _scores(plan, folder, entries, known))
     write_csv(folder.table("confusion"), CONFUSION_COLUMNS, _cells(plan, entries))
     write_csv(folder.table("messages"), Message._fields, [m for e in entries for m in e.messages])
     write_csv(folder.table("absences"), Absence._fields, [a for e in entries for a in e.absences])
@@ -125,7 +127,9 @@ def environment() -> dict[str, Any]:
     }
 
 
-def _scores(plan: Plan, folder: RunFolder, entries: Sequence[Entry]) -> list[Score]:
+def _scores(
+    plan: Plan, folder: RunFolder, entries: Sequence[Entry], known: Known | None
+) -> list[Score]:
     closed = [entry for entry in entries if entry.confusions]
 
     def sums_of(step: Step, site: str) -> dict[str, Sums]:
@@ -137,7 +141,7 @@ def _scores(plan: Plan, folder: RunFolder, entries: Sequence[Entry]) -> list[Sco
 
     task, groups = plan.scenario.task, plan.scenario.evaluation.groups
     scores = score_table(
-        task, plan.steps[: len(closed)], plan.scored, sums_of, groups, plan.external
+        task, plan.steps[: len(closed)], plan.scored, sums_of, groups, plan.external, known
     )
     return sorted([*scores, *_calibration(closed)], key=lambda score: score.step)
 

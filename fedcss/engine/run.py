@@ -18,6 +18,7 @@ from fedcss.engine.own_models import own_model
 from fedcss.engine.plan import Plan, strategy_of
 from fedcss.engine.secure import SecureSum
 from fedcss.method.extras import ExtendedServer
+from fedcss.metrics.table import Known
 from fedcss.store.arrays import load_arrays, save_arrays
 from fedcss.store.client_state import superseded
 from fedcss.store.history import History
@@ -130,6 +131,7 @@ def _run_stages(
     if journal.entries:
         note(f"resuming after {len(journal.entries)} of {len(federation.stages)} stages")
     summary = summary | {"backend": transport.backend}
+    known: Known = {}
     try:
         with within(plan.scenario.resources):
             inherits = inheritance.is_inherited(history, 0)
@@ -137,8 +139,8 @@ def _run_stages(
                 note("step 0 is shared with another run")
             while len(journal.entries) < len(federation.stages):
                 if inheritance.advance(federation, history).kind == "close":
-                    results.write_tables(plan, folder, journal.entries)
-        scores = results.write_tables(plan, folder, journal.entries)
+                    results.write_tables(plan, folder, journal.entries, known)
+        scores = results.write_tables(plan, folder, journal.entries, known)
         with within(plan.scenario.resources):
             _write_models(plan, folder, federation.server, load_arrays(journal.model_file))
         ended = _with_earlier_spending(summary | results.outcome(plan, journal.entries, scores))

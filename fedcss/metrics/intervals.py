@@ -122,7 +122,7 @@ def _score_interval(
     room = np.stack([share, 1 - share])
     slope, scale = pull * (growth * room - dispersion * (1 - room)) / 2, 1 + pull * growth
     down, up = (slope + np.sqrt(slope**2 + scale * pull * dispersion * share * (1 - share))) / scale
-    return 100 * np.stack([share - down, share + up])
+    return 100 * np.stack([share - down, share + up]).clip(0, 1)
 
 
 def _ratio(numerators: Floats, denominators: Floats) -> Floats:

@@ -15,6 +15,9 @@ WORST_SITE, SITE_SPREAD = "worst_site_", "site_spread_"
 COMPARED = ("iou", "miou", "miou_foreground", "image_dice", "recall", "mean_class_recall")
 """The metrics whose worst site and spread over the sites are reported."""
 
+Known = dict[int, dict[str, list[Score]]]
+"""The scores of single models that have been computed, by step and part."""
+
 
 def score_table(
     task: Task,
@@ -23,15 +26,18 @@ def score_table(
     sums_of: Callable[[Step, str], Mapping[str, Sums]],
     groups: Groups | None = None,
     external: Collection[str] = (),
+    known: Known | None = None,
 ) -> list[Score]:
     """Return every score of each site and of the site `all`, in step order.
 
     `sums_of(step, site)` gives a site's sums by part, `test` or `validation`. It is called once for
     each pair, so only one site's sums need be in memory. The `external` ones among the sites are
-    left out of `all`, of the worst site and of the spread.
+    left out of `all`, of the worst site and of the spread. A caller that comes back after each step
+    can pass the same dictionary as `known`, so that no step is scored twice.
     """
-    by_part: dict[str, list[Score]] = {part: [] for part in PREFIXES}
-    for step in steps:
+    known = {} if known is None else known
+    for step in (step for step in steps if step.index not in known):
+        by_part: dict[str, list[Score]] = {part: [] for part in PREFIXES}
         totals: dict[str, Sums] = {}
         for site in sites:
             for part, sums in sums_of(step, site).items():
@@ -39,16 +45,17 @@ def score_table(
                 if site not in external:
                     totals[part] = add(totals.get(part, {}), sums)
         for part, sums in totals.items():
-            by_part[part] += score_step(task, step, ALL, sums, groups or {})
+            members = [score for score in by_part[part] if score.site not in external]
+            by_part[part] += (
+                *score_step(task, step, ALL, sums, groups or {}),
+                *_over_sites(members),
+            )
+        known[step.index] = by_part
     rows = []
-    for part, scores in by_part.items():
-        members = (score for score in scores if score.site != ALL and score.site not in external)
-        for step_index, site, label, metric, *numbers in (
-            *scores,
-            *over_time(task, steps, scores),
-            *_over_sites(members),
-        ):
-            rows.append(Score(step_index, site, label, PREFIXES[part] + metric, *numbers))
+    for part, prefix in PREFIXES.items():
+        scores = [score for step in steps for score in known[step.index][part]]
+        for index, site, label, metric, *numbers in (*scores, *over_time(task, steps, scores)):
+            rows.append(Score(index, site, label, prefix + metric, *numbers))
     order = {site: at for at, site in enumerate((ALL, *sites))}
     return sorted(rows, key=lambda row: (row.step, order[row.site]))
 

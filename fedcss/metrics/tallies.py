@@ -6,6 +6,7 @@ A tally keeps a few numbers for each image and class, and none of the pixels.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from numbers import Real
 
 import numpy as np
@@ -18,9 +19,10 @@ from fedcss.metrics.confusion import confusion_matrix
 from fedcss.metrics.enlarging import enlarged_labels
 from fedcss.metrics.intervals import Floats, group_sums
 from fedcss.metrics.ranking import histogram, merged
-from fedcss.metrics.sums import CONFUSION, PERCENTAGE, QUANTITY, RANKING, Sums
+from fedcss.metrics.sums import CONFUSION, PERCENTAGE, QUANTITY, RANKING, Sums, add
 
 FALSE_ALARM_RATE = "false_alarm_rate"
+GROUPS_AT_ONCE = 4096
 Labels = NDArray[np.integer]
 
 
@@ -32,7 +34,7 @@ class Tally(ABC):
     ) -> None:
         self.classes, self.metrics, self.done = classes, metrics, 0
         names, self.group_of = np.unique(np.array(groups, str), return_inverse=True)
-        self.shape = len(names), len(classes)
+        self.groups = len(names)
         self.confusion = np.zeros((len(classes), len(classes) + 1), np.int64)
 
     @abstractmethod
@@ -103,7 +105,7 @@ class SegmentationTally(Tally):
                 yield at, [name, *map(int, self.pixels[:, at, label]), *values]
 
     def _by_group(self, values: NDArray[np.float64 | np.bool_]) -> Floats:
-        totals = np.zeros(self.shape)
+        totals = np.zeros((self.groups, len(self.classes)))
         np.add.at(totals, self.group_of, values)
         return totals
 
@@ -131,21 +133,9 @@ class ClassificationTally(Tally):
             values[these] = [_checked(metric, metric.score(*image)) for image in images]
 
     def sums(self) -> Sums:
-        true = self._by_group(self.truth, 1)
-        hits = self._by_group(self.truth, self.truth == self.predicted)
-        found = self._by_group(self.predicted.clip(0), self.predicted >= 0)
-        images = true.sum(1, keepdims=True)
-        others = images - true
-        percentages = {
-            "recall": group_sums(100 * hits, true, true > 0),
-            "f1": group_sums(200 * hits, true + found, true > 0),
-            "specificity": group_sums(100 * (others - found + hits), others, others > 0),
-            "accuracy": group_sums(100 * hits.sum(1, keepdims=True), images, images > 0),
-        }
-        sums: Sums = {CONFUSION: self.confusion, RANKING: self.ranking}
-        for metric, values in zip(self.metrics, self.values, strict=True):
-            sums[_name(metric)] = group_sums(self._by_group(self.truth, values), true, true > 0)
-        return sums | {PERCENTAGE + name: array for name, array in percentages.items()}
+        blocks = range(0, self.groups or 1, GROUPS_AT_ONCE)
+        totals = reduce(add, map(self._sums_from, blocks))
+        return {CONFUSION: self.confusion, RANKING: self.ranking, **totals}
 
     @property
     def header(self) -> list[str]:
@@ -156,10 +146,31 @@ class ClassificationTally(Tally):
         for at, values in enumerate(self.values.T.tolist()):
             yield at, [names[self.truth[at]], names[self.predicted[at]], *values]
 
-    def _by_group(self, labels: Labels, values: NDArray[np.float64 | np.bool_] | int) -> Floats:
-        totals = np.zeros(self.shape)
-        np.add.at(totals, (self.group_of, labels), values)
-        return totals
+    def _sums_from(self, first: int) -> Sums:
+        """Sum a block of groups, so that no table has a row for every group."""
+        count = min(GROUPS_AT_ONCE, self.groups - first)
+        inside = (first <= self.group_of) & (self.group_of < first + count)
+
+        def by_group(labels: Labels, values: NDArray[np.float64 | np.bool_]) -> Floats:
+            totals = np.zeros((count, len(self.classes)))
+            np.add.at(totals, (self.group_of[inside] - first, labels[inside]), values[inside])
+            return totals
+
+        true = by_group(self.truth, inside)
+        hits = by_group(self.truth, self.truth == self.predicted)
+        found = by_group(self.predicted.clip(0), self.predicted >= 0)
+        images = true.sum(1, keepdims=True)
+        others = images - true
+        percentages = {
+            "recall": group_sums(100 * hits, true, true > 0),
+            "f1": group_sums(200 * hits, true + found, true > 0),
+            "specificity": group_sums(100 * (others - found + hits), others, others > 0),
+            "accuracy": group_sums(100 * hits.sum(1, keepdims=True), images, images > 0),
+        }
+        sums = {PERCENTAGE + name: array for name, array in percentages.items()}
+        for metric, values in zip(self.metrics, self.values, strict=True):
+            sums[_name(metric)] = group_sums(by_group(self.truth, values), true, true > 0)
+        return sums
 
 
 def _name(metric: Metric) -> str:
