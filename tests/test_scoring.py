@@ -63,8 +63,8 @@ def run(tmp_path_factory):
         "task": "segmentation",
         "data": data | {"near_duplicates": "keep", "split": {"validation": 0}},
         "sites": sites,
-        "model": {"backbone": "test_resnet", "pretrained": False, "output_stride": 8},
-        "strategy": {"name": "ridge", "features": 32},
+        "model": {"backbone": "test_resnet", "pretrained": False, "layers": 3},
+        "strategy": {"name": "ridge", "features": 32, "penalty": 0.001},
         "privacy": {"min_count": 3},
         "evaluation": {"metrics": [str(PRECISION), {"name": "nsd", "tolerance": 3}]},
         "resources": {"cpus_per_site": 1},
@@ -94,7 +94,7 @@ def test_an_image_is_scored_as_the_mask_that_predict_writes_against_its_own(run,
         assert row.image_precision == pytest.approx(100 * both / max(1, predicted.sum()))
         assert row.hd95 == pytest.approx(HD95(name="hd95").score(masks))
         assert row.nsd == pytest.approx(NSD(name="nsd", tolerance=3).score(masks))
-    assert rows.image_dice.count() == 7 and rows.image_dice.mean() > 20
+    assert rows.image_dice.count() == 7 and rows.image_dice.mean() > 50
 
 
 def test_the_tables_hold_the_means_of_the_private_scores_without_the_external_site(run):

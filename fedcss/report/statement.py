@@ -21,7 +21,7 @@ MEANINGS = {
     "exemplar sums": "The summed features of the few images that the site keeps of each class.",
     "layout": "The names and sizes of what may go into a masked sum. They name the site's classes.",
     "secure aggregation": "Keys, and an upload under a mask.",
-    "evaluation": "Counts of answers, and of their confidence, on held-out images. "
+    "evaluation": "Counts of answers, and sums and histograms of scores, on held-out images. "
     "They have no noise, and cover every class however small.",
 }
 ENGINE_KINDS = ("layout", "secure aggregation", "evaluation")
