@@ -1,6 +1,7 @@
 from .api import BatchError as BatchError
 from .api import audit_run as audit_run
 from .api import check as check
+from .api import compare as compare
 from .api import deploy as deploy
 from .api import evaluate as evaluate
 from .api import export as export
@@ -15,6 +16,7 @@ from .api import withdraw as withdraw
 from .api import write_report as write_report
 from .core.errors import InputError as InputError
 from .core.errors import RunError as RunError
+from .report.comparison import Comparison as Comparison
 from .report.evaluation import EvaluationResult as EvaluationResult
 from .report.result import Result as Result
 from .report.result import Results as Results

@@ -8,17 +8,24 @@ from typing import TYPE_CHECKING, Any, Literal
 from fedcss.core.errors import InputError, RunError
 from fedcss.engine.events import Note
 from fedcss.engine.plan import Plan
-from fedcss.experiment.finished.reporting import rebuild_reports, report_batch, reporting_each
+from fedcss.experiment.finished.reporting import (
+    compare_runs,
+    rebuild_reports,
+    report_batch,
+    reporting_each,
+)
 from fedcss.experiment.finished.stored import StoredRun
 from fedcss.experiment.planning import lookup
 from fedcss.experiment.planning.plans import Reference, plan_one, plan_runs
 from fedcss.experiment.running.batch import Backend, check_backend, run_batch
 from fedcss.experiment.running.bundle import write_bundle
 from fedcss.report.batch import check_results_file
+from fedcss.report.comparison import Comparison
 from fedcss.report.evaluation import EvaluationResult
 from fedcss.report.progress import progress_display
 from fedcss.report.result import Result, Results
 from fedcss.report.terminal import notes
+from fedcss.scenario.options import as_list
 from fedcss.scenario.schema import Scenario
 from fedcss.store.run_folder import RunFolder
 
@@ -159,14 +166,33 @@ def overlays(plan: Plan, out: str | Path) -> list[Path]:
 def write_report(
     folder: str | Path,
     *,
+    metrics: str | Sequence[str] = (),
     pictures: bool = False,
     tensorboard: bool = False,
     trust_code: bool = False,
 ) -> Path:
-    """Rebuild the pages, tables and plots of a run or of a folder of runs, without training."""
+    """Rebuild the pages, tables and plots of a run or of a folder of runs, without training.
+
+    `metrics` picks the columns of a folder's comparison, of which the first is also tested.
+    """
     return rebuild_reports(
-        _path(folder), pictures=pictures, tensorboard=tensorboard, trust=trust_code
+        _path(folder),
+        as_list(metrics),
+        pictures=pictures,
+        tensorboard=tensorboard,
+        trust=trust_code,
     )
+
+
+def compare(
+    runs: str | Path | Result | Iterable[str | Path | Result], metric: str | None = None
+) -> Comparison:
+    """Pool the folds and seeds of runs or folders of runs, and test their series pair by pair.
+
+    The tests are on `metric`, by default the task's main one. Nothing is written.
+    """
+    places = [runs] if isinstance(runs, str | Path | Result) else runs
+    return compare_runs([_path(one) for one in places], [metric] if metric else [])
 
 
 def audit_run(

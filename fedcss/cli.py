@@ -18,9 +18,6 @@ if TYPE_CHECKING:
     from fedcss.experiment.living.withdrawing import Cost
     from fedcss.report.result import Results
 
-MOST_DETAILED = 4
-"""In a larger batch, runs are not shown one by one."""
-
 app = typer.Typer(
     help="Simulate hospitals that learn together while new classes arrive.",
     no_args_is_help=True,
@@ -146,7 +143,7 @@ def check(
         from fedcss.scenario.document import parse_assignments
 
         plans = api.check(scenarios, parse_assignments(assignments or []))
-        for plan in plans[: 1 if len(plans) > MOST_DETAILED else None]:
+        for plan in plans[: 1 if len(plans) > terminal.MOST_DETAILED else None]:
             console.print(terminal.timeline_table(plan), terminal.counts_table(plan))
             for note in terminal.notes(plan):
                 console.print(note, soft_wrap=True)
@@ -160,6 +157,12 @@ def check(
 @app.command()
 def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run, or a folder of runs.")],
+    metrics: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--metric", metavar="NAME", help="A column of the comparison. The first is tested."
+        ),
+    ] = None,
     pictures: Annotated[
         bool, typer.Option("--pictures", help="Draw predictions and replay, under private/.")
     ] = False,
@@ -173,7 +176,11 @@ def report(
         from fedcss import api
 
         page = api.write_report(
-            folder, pictures=pictures, tensorboard=tensorboard, trust_code=trust_code
+            folder,
+            metrics=metrics or (),
+            pictures=pictures,
+            tensorboard=tensorboard,
+            trust_code=trust_code,
         )
         console.print(f"Wrote {page}", soft_wrap=True)
 
@@ -351,15 +358,14 @@ def _confirm(cost: "Cost") -> bool:
 
 
 def _print_results(results: "Results", out: Path) -> None:
-    from fedcss.experiment.finished.series import complete_series
+    from fedcss.experiment.finished.series import complete_runs, into_series
     from fedcss.report import terminal
+    from fedcss.report.comparison import Comparison
 
     if not results:
         return
-    for result in results if len(results) <= MOST_DETAILED else ():
-        console.print(terminal.scores_table(result))
-    if len(results) > 1:
-        console.print(terminal.series_table(complete_series(result.path for result in results)))
+    readable, _ = complete_runs(result.path for result in results)
+    console.print(*terminal.results_output(Comparison(into_series(readable))), sep="\n")
     folder = out / results[0].path.name if len(results) == 1 else out
     console.print(f"Results are in {folder}; open {folder / 'report.html'}", soft_wrap=True)
 

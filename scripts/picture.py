@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 import fedcss
 from fedcss.data.view import scoring_view
-from fedcss.experiment.finished.pictures import palette
+from fedcss.experiment.finished.sheets import palette
 from fedcss.experiment.finished.stored import StoredRun
 
 METHODS = {

@@ -3,11 +3,12 @@
 import pandas as pd
 import pytest
 import tiny
-from test_series import RECALL, printed, seeded, series_in
+from test_series import RECALL, printed, seeded, series_in, shown
 
 import fedcss
 from fedcss.report import terminal
 from fedcss.report.batch_page import batch_page
+from fedcss.report.blocks import Plot, Table
 from fedcss.report.latex import to_latex
 from fedcss.report.score_sections import scores_by_step, sites_section
 from fedcss.store.files import write_csv
@@ -59,9 +60,10 @@ def test_joint_training_is_plotted_where_all_classes_have_arrived(tmp_path):
     )
     write_csv(joint.path / "arrivals.csv", header, [(0, "x", name, 9) for name in names])
     with_scores(joint, [(0, "all", label, RECALL, 80) for label in ("all", "new")])
-    table, plot = batch_page("", series_in(tmp_path), []).sections[0].blocks
+    blocks = batch_page("", fedcss.compare(tmp_path), []).sections[0].blocks
+    (plot,) = (block for block in blocks if isinstance(block, Plot))
     assert plot.axes[0] == "classes seen" and [line.x for line in plot.lines] == [[4], [4]]
-    assert table.rows[1][table.header.index("new classes")] is None
+    assert not any("new classes" in block.header for block in blocks if isinstance(block, Table))
 
 
 def test_a_run_that_spent_nothing_breaks_no_report(tmp_path):
@@ -83,7 +85,7 @@ def test_runs_without_scores_or_with_hundreds_of_classes_and_sites_are_reported(
     assert "empty has no test score" in page and "nan has no test score" in page
     assert len(pd.read_csv(tmp_path / "results.csv")) == 201
     series = series_in(tmp_path)
-    assert "empty" in printed(terminal.series_table(series))
+    assert "empty has no test score" in shown(tmp_path)
     assert "no test score" in printed(terminal.scores_table(series["empty"][0]))
 
 

@@ -102,7 +102,7 @@ class TestABatch:
     def test_pages_hold_every_section_and_no_markup_of_the_users(self, batch):
         page = Parsed((batch[0].path / "report.html").read_text("utf-8"))
         assert {
-            "Arrivals",
+            "Method",
             "Scores",
             "Rounds",
             "Sites",
@@ -125,17 +125,18 @@ class TestABatch:
         assert (files / "scores.pdf").read_bytes().startswith(b"%PDF")
 
     def test_the_batch_pairs_runs_by_their_seeds(self, batch):
-        with next(batch[0].path.parent.glob("report-files/*-series.csv")).open(
-            encoding="utf-8"
-        ) as file:
-            best, other = csv.DictReader(file)
+        (path,) = batch[0].path.parent.glob("report-files/*-tests.csv")
+        (test,) = csv.DictReader(path.read_text("utf-8").splitlines())
         scores = batch.final.mean_class_recall
-        differences = (
-            scores.filter(like="local").to_numpy() - scores.filter(like="ncm").to_numpy()
-        ).tolist()
-        assert (best["series"], best["runs"]) == ("strategy=ncm (no groups)", "2")
-        assert other["paired difference from the best"].startswith(f"'{sum(differences) / 2:.1f}")
-        assert other["its ± is a 95% interval over"] == "2 splits"
+        differences = scores.filter(like="ncm").to_numpy() - scores.filter(like="local").to_numpy()
+        assert (test["A"], test["B"]) == ("NCM", "Local training")
+        assert float(test["A minus B"]) == pytest.approx(differences.mean())
+        assert differences[0] == differences[1] and test["p"] == ""  # Nothing varies to test by.
+
+    def test_the_picture_of_arrivals_names_sites_and_classes(self, batch):
+        texts = ElementTree.parse(batch[0].path / "report-files" / "arrivals.svg").getroot()
+        assert {SITES[1], "step 1"} <= set(texts.itertext())
+        assert any(text.startswith(f"{CLASSES[1]} (") for text in texts.itertext())
 
     def test_site_names_stay_inside_the_run_folder(self, batch):
         assert (

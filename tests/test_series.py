@@ -13,9 +13,10 @@ import yaml
 from rich.console import Console
 
 import fedcss
-from fedcss.experiment.finished.series import complete_runs, complete_series
+from fedcss.experiment.finished.series import complete_runs, into_series
 from fedcss.report import terminal
-from fedcss.report.batch_page import batch_page
+from fedcss.report.cells import Interval
+from fedcss.report.comparison_tables import main_table
 from fedcss.report.repeats import Observation, Repeats, estimate
 from fedcss.store.files import write_csv
 
@@ -51,24 +52,29 @@ def seeded(folder, name, test, split=0, seed=0, keys=None, **others):
 
 
 def series_in(folder):
-    return complete_series(sorted(folder.iterdir()))
+    return into_series(complete_runs(sorted(folder.iterdir()))[0])
 
 
 def sizes(folder):
     return sorted(map(len, series_in(folder).values()))
 
 
-def printed(table):
+def printed(*tables):
     console = Console(width=200)
     with console.capture() as output:
-        console.print(table)
+        console.print(*tables)
     return output.get()
 
 
 def compared(folder):
-    blocks = batch_page("", series_in(folder), []).sections[0].blocks
-    table = next(block for block in blocks if hasattr(block, "rows"))
-    return [dict(zip(table.header, row, strict=True)) for row in table.rows]
+    """The main table of a folder, by method."""
+    (family,) = fedcss.compare(folder).families
+    return {method: cells for method, *cells in main_table(family, family.sites).rows}
+
+
+def shown(folder):
+    """What `fedcss run` prints of a folder, in one line."""
+    return " ".join(printed(*terminal.results_output(fedcss.compare(folder))).split())
 
 
 class TestIntervals:
@@ -89,11 +95,24 @@ class TestIntervals:
     def test_runs_on_one_split_are_averaged_first(self, tmp_path):
         for split, seed, test in [(0, 0, 0), (0, 1, 2), (1, 0, 2), (2, 0, 3)]:
             seeded(tmp_path, "a", test, split, seed)
-        (row,) = compared(tmp_path)
-        assert (row["runs"], row["test"]) == (4, "2.0 ± 2.5")  # Student's t is 4.303.
-        assert row["± is a 95% interval over"] == "3 splits"
-        shown = printed(terminal.series_table(series_in(tmp_path)))
-        assert all(text in shown for text in ("2.0 ± 2.5", "± is a 95% interval over", "3 splits"))
+        (score,) = compared(tmp_path)["GMM"]
+        assert (score.text, score.interval.over) == ("2.0 ± 2.5", "3 splits")  # Student's t is 4.3.
+        assert "GMM 4 50.0 2.0 ± 2.5" in shown(tmp_path)
+        assert "± gives 95% intervals over 3 splits" in shown(tmp_path)
+
+    def test_on_one_test_set_the_luck_of_its_patients_is_added(self, tmp_path):
+        header = ("step", "site", "class", "metric", "value", "low", "high")
+        for seed, test in enumerate((49, 50, 51)):
+            row = (1, "all", "all", RECALL, test, test - 4, test + 3)
+            write_csv(seeded(tmp_path, "a", test, seed=seed).path / "metrics.csv", header, [row])
+        (score,) = compared(tmp_path)["GMM"]
+        margin = 4.3027 / 3**0.5
+        assert score.interval == Interval(
+            pytest.approx(50 - np.hypot(4, margin), abs=1e-3),
+            pytest.approx(50 + np.hypot(3, margin), abs=1e-3),
+            "3 training seeds on one split, and patients",
+        )
+        assert score.text == "50.0 (45.3–53.9)"
 
     def test_on_one_split_it_says_what_varied(self, tmp_path):
         runs = [seeded(tmp_path, "a", test, seed=seed) for seed, test in enumerate((50, 52, 57))]
@@ -105,7 +124,11 @@ class TestIntervals:
 
     def test_copies_give_no_interval_and_a_tie_is_no_copy(self, tmp_path):
         copies = Repeats([seeded(tmp_path, "a", 50, seed=seed) for seed in range(3)])
-        assert (str(found := copies.score("all", RECALL)), found.std) == ("50.0", None)
+        assert ((found := copies.score("all", RECALL)).mean, found.std, found.interval) == (
+            50,
+            None,
+            None,
+        )
         tied = [seeded(tmp_path, "b", test, split) for split, test in enumerate((100, 100, 70))]
         assert Repeats(tied).score("all", RECALL).mean == 90
 
@@ -119,7 +142,7 @@ class TestIntervals:
         )
         results = fedcss.run(path, tmp_path / "runs", backend="serial", progress=False)
         table = pd.read_csv(tmp_path / "runs" / "results.csv")
-        assert list(table) == ["series", "step", "class", "metric", "mean", "std", "runs"]
+        assert list(table)[:7] == ["series", "step", "class", "metric", "mean", "std", "runs"]
         last = table.query("step == 1 and `class` == 'all' and metric == @RECALL").iloc[0]
         splits = [result.final[RECALL] for result in results[::2]]
         expected = [statistics.mean(splits), statistics.stdev(splits), 2]
@@ -127,7 +150,7 @@ class TestIntervals:
         assert table.runs.max() == 2
         assert Repeats(results[:2]).score("all", RECALL).std is None
         files = tmp_path / "runs" / "report-files"
-        assert r"$\pm$ is a 95\% interval over" in next(files.glob("*series.tex")).read_text()
+        assert r"95\% intervals over 2 splits" in next(files.glob("*series.tex")).read_text()
         assert "Bars are 95% intervals over 2 splits" in next(files.glob("*steps.svg")).read_text()
 
 
@@ -135,8 +158,9 @@ class TestComparisons:
     def test_the_best_is_chosen_on_validation(self, tmp_path):
         seeded(tmp_path, "lucky", 90, validation=40)
         seeded(tmp_path, "chosen", 70, validation=60)
-        best, other = compared(tmp_path)
-        assert (best["series"], other["paired difference from the best"]) == ("chosen", "20.0")
+        assert list(compared(tmp_path)) == ["GMM, chosen", "GMM, lucky"]
+        (test,) = fedcss.compare(tmp_path).tests.itertuples()
+        assert (test.first, test.difference, test.p) == ("chosen", -20, None)
 
     def test_pairs_have_the_same_test_images_whatever_their_code(self, tmp_path):
         for split, seed in [(0, 0), (0, 1), (1, 0), (1, 1)]:
@@ -144,15 +168,15 @@ class TestComparisons:
             own = {"series_digest": "plug-in", "data_digest": f"other sites {split}"}
             seeded(tmp_path, "b", 51 + 21 * split, split, seed, **own)
             seeded(tmp_path, "c", 50, split, seed, test_digest=f"other data {split}")
-        differences = [row["paired difference from the best"] for row in compared(tmp_path)]
-        assert differences == ["", "1.5 ± 6.4", "no pairs"]
+        (test,) = fedcss.compare(tmp_path).tests.itertuples()
+        assert (test.first, test.second, test.difference) == ("a", "b", -1.5)
+        assert test.high + 1.5 == pytest.approx(12.706 * (0.5 * (1 / 2 + 0.2 / 0.8)) ** 0.5, 1e-3)
 
     def test_a_series_without_groups_is_marked(self, tmp_path):
         for name, grouped in [("a", True), ("b", False), ("c", None)]:
             seeded(tmp_path, name, 50, grouped=grouped)
-        names = [row["series"] for row in compared(tmp_path)]
-        assert names == ["a", "b (no groups)", "c (groups unknown)"]
-        assert "b (no groups)" in printed(terminal.series_table(series_in(tmp_path)))
+        names = ["GMM, a", "GMM, b (no groups)", "GMM, c (groups unknown)"]
+        assert list(compared(tmp_path)) == names and "b (no groups)" in shown(tmp_path)
 
 
 class TestMembership:

@@ -10,6 +10,7 @@ from fedcss.core.errors import DamagedFileError, RunError
 from fedcss.core.payloads import MEMORY, Arrays, without
 from fedcss.device import unused_gpu, within
 from fedcss.engine import inheritance, results
+from fedcss.engine.credits import methods_of
 from fedcss.engine.events import Note, Notify, Progress
 from fedcss.engine.first_step import share_first_step
 from fedcss.engine.loop import Federation
@@ -52,6 +53,7 @@ def begin_run(
             "name": scenario.name,
             "task": scenario.task,
             "strategy": Path(scenario.strategy.name).name,
+            "methods": methods_of(scenario),
             "pooled": strategy_of(scenario).pooled,
             "classes": plan.steps[-1].classes,
             "withheld": withheld if plan.holdings and not scenario.privacy.dp else None,

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from fedcss.audit.layout import FALSE_POSITIVE_RATES, FORMAT, Finding
-from fedcss.report.blocks import Cell, Line, Plot, Section, Table
+from fedcss.report.blocks import Block, Line, Plot, Section, Table
+from fedcss.report.cells import Cell, Interval, Number, measured
 from fedcss.report.result import Result
 
 OBSERVERS = {
@@ -12,7 +13,6 @@ OBSERVERS = {
     "holder": "a holder of the final model",
 }
 RATES = tuple(map(str, FALSE_POSITIVE_RATES))
-BRACKETS = "Brackets hold 95% intervals."
 COLUMNS = (
     "members",
     "others",
@@ -32,7 +32,7 @@ MEASURES = {
 def audit_section(result: Result) -> Section:
     if not (audit := result.audit):
         return Section("Audit", ["Not audited. `fedcss audit` measures what this run leaked."])
-    blocks: list[Table | Plot | str] = [
+    blocks: list[Block] = [
         "Each test guesses whether someone was in the training data. An AUC of 0.5 is chance. "
         "Intervals are 95%, a dash marks a rate that the sample is too small for, and a test that "
         "fails shows only that this test fails.",
@@ -45,8 +45,6 @@ def audit_section(result: Result) -> Section:
         )
     for found in audit["audits"]:
         blocks += _observer(found)
-    if audit["copying"]:
-        blocks.append(copying_table(audit["copying"]))
     return Section("Audit", blocks)
 
 
@@ -72,27 +70,19 @@ def strongest(found: Finding) -> tuple[str, Finding] | None:
 
 
 def rate_cells(test: Finding) -> list[Cell]:
-    rates = (_estimate(test["tpr"].get(rate), 100, "{:.1f}", "%") for rate in RATES)
-    return [test["members"], test["non_members"], _estimate(test["auc"], 1, "{:.2f}", ""), *rates]
+    rates = (_estimate(test["tpr"].get(rate), percent=True) for rate in RATES)
+    return [test["members"], test["non_members"], _estimate(test["auc"]), *rates]
 
 
 def tests_table(found: Finding) -> Table:
-    rows = [
-        [name, *rate_cells(test), _estimate(test["shuffled_auc"], 1, "{:.2f}", "", config=True)]
+    rows: list[list[Cell]] = [
+        [name, *rate_cells(test), (test["shuffled_auc"] or {}).get("value")]
         for name, test in found["tests"].items()
     ]
     if ceiling := found["ceiling"]:
-        rows.append(
-            [
-                "the most that ε allows",
-                None,
-                None,
-                None,
-                *(f"{100 * ceiling[r]:.1f}%" if r in ceiling else None for r in RATES),
-                None,
-            ]
-        )
-    notes = [BRACKETS]
+        rates = (measured(100 * ceiling[r], None, unit="%") if r in ceiling else "" for r in RATES)
+        rows.append(["the most that ε allows", "", "", "", *rates, ""])
+    notes = []
     if unmatched := max(
         (test.get("unmatched") or 0 for test in found["tests"].values()), default=0
     ):
@@ -106,6 +96,7 @@ def tests_table(found: Finding) -> Table:
         title,
         ["test", *COLUMNS, "AUC if shuffled"],
         rows,
+        digits=2,
         notes=notes,
     )
 
@@ -122,7 +113,7 @@ def exposures_text(found: Finding) -> str:
     return f"{text}."
 
 
-def _observer(found: Finding) -> Iterator[Table | Plot | str]:
+def _observer(found: Finding) -> Iterator[Block]:
     table = tests_table(found)
     yield (
         table if found["tests"] else f"No test applies to what {OBSERVERS[found['observer']]} sees."
@@ -140,7 +131,7 @@ def _observer(found: Finding) -> Iterator[Table | Plot | str]:
     ]
     if rows:
         title, header = f"By site and class: {best[0]}", ["", "", *COLUMNS]
-        yield Table(f"{table.name}-parts", title, header, rows, text=2, notes=[BRACKETS])
+        yield Table(f"{table.name}-parts", title, header, rows, text=2)
 
 
 def _roc_plot(name: str, curves: Finding) -> Plot:
@@ -154,10 +145,9 @@ def _roc_plot(name: str, curves: Finding) -> Plot:
     return Plot(name, "ROC", ("false-positive rate", "true-positive rate"), lines, log="xy")
 
 
-def _estimate(
-    found: Finding | None, scale: int, form: str, unit: str, *, config: bool = False
-) -> str:
+def _estimate(found: Finding | None, *, percent: bool = False) -> Number | None:
     if not found:
-        return "–"
-    value, low, high = (form.format(scale * found[key]) for key in ("value", "low", "high"))
-    return f"{value}{unit}" if config else f"{value}{unit} ({low}–{high})"
+        return None
+    value, low, high = (found[key] * (100 if percent else 1) for key in ("value", "low", "high"))
+    interval = Interval(low, high, "members and others")
+    return measured(value, interval, unit="%") if percent else measured(value, interval, digits=2)

@@ -1,12 +1,14 @@
-"""Line plots, as SVG and PDF."""
+"""Figures as SVG and PDF, and the drawing of line plots."""
 
 import io
 import itertools
 import textwrap
 import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
@@ -14,9 +16,10 @@ from fedcss.report.blocks import Plot
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c6d31", "#7f7f7f")
 """Okabe and Ito's, which stay apart for colour-blind readers."""
+GREY = "#5a6675"
 MOST_IN_LEGEND = 14
 NOTE_HEIGHT = 0.14
-"""Of a line, in inches."""
+"""The height of a line of notes, in inches."""
 
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,
@@ -29,24 +32,33 @@ STYLE: dict[Any, Any] = {
 }
 
 
-def render(plot: Plot) -> dict[str, bytes]:
-    """By file suffix."""
+def render(draw: Callable[[], Figure]) -> dict[str, bytes]:
+    """Draw a figure in the reports' style, and return its files by their suffixes."""
     files = {}
     with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):
-        figure = _draw(plot)
+        figure = draw()
         for suffix, undated in (("svg", {"Date": None}), ("pdf", {"CreationDate": None})):
             figure.savefig(file := io.BytesIO(), format=suffix, metadata=undated)
             files[suffix] = file.getvalue()
     return files
 
 
-def _draw(plot: Plot) -> Figure:
-    notes = [line for note in plot.notes for line in textwrap.wrap(note, 130)]
-    footer = NOTE_HEIGHT * len(notes)
-    figure = Figure((8, height := 3.4 + footer))
-    frame = (0.08, (0.48 + footer) / height, 0.56, 2.79 / height)
-    axes = figure.add_axes(frame, xlabel=plot.axes[0], ylabel=plot.axes[1])
-    figure.text(0.01, 0.01, "\n".join(notes), fontsize=7.5, color="#5a6675", va="bottom")
+def figure_with_notes(
+    frame: tuple[float, float, float, float], above: float, notes: Sequence[str]
+) -> tuple[Figure, Axes]:
+    """Start a figure. The axes' left edge, bottom edge, width and height are in inches."""
+    lines = [line for note in notes for line in textwrap.wrap(note, 130)]
+    left, bottom, width, height = frame
+    bottom += NOTE_HEIGHT * len(lines)
+    figure = Figure((8, whole := bottom + height + above))
+    figure.text(0.01, 0.01, "\n".join(lines), fontsize=7.5, color=GREY, va="bottom")
+    return figure, figure.add_axes((left / 8, bottom / whole, width / 8, height / whole))
+
+
+def draw_plot(plot: Plot) -> Figure:
+    """Draw the lines with their intervals, and the legend at their right."""
+    figure, axes = figure_with_notes((0.64, 0.48, 4.48, 2.79), 0.13, plot.notes)
+    axes.set(xlabel=plot.axes[0], ylabel=plot.axes[1])
     styles = itertools.cycle(itertools.product(("-", "--", ":"), COLOURS))
     handles = []
     for line in plot.lines:
@@ -56,8 +68,9 @@ def _draw(plot: Plot) -> Figure:
         handles += axes.plot(
             line.x, line.y, color=colour, ls=dashes, lw=width, marker=marker, ms=3.5
         )
-        if line.margins:
-            axes.errorbar(line.x, line.y, line.margins, fmt="none", color=colour, lw=0.8, capsize=2)
+        for x, interval in zip(line.x, line.intervals, strict=False):
+            if interval:
+                axes.plot((x, x), interval[:2], color=colour, lw=0.8, marker="_", ms=4)
     for name, axis, scale in (
         ("x", axes.xaxis, axes.set_xscale),
         ("y", axes.yaxis, axes.set_yscale),

@@ -146,10 +146,15 @@ def _small_classes(traffic: Traffic) -> Iterator[str]:
             "A site released the statistics of a class only if a noisy count reached "
             f"{groups_of(result, least)}, so a smaller class may have passed by chance."
         )
+    if "site groups" in counted:
+        yield (
+            f"A site with fewer than {groups_of(result, least)} released no payload about all its "
+            "images. Within such a payload, a small class had no threshold."
+        )
     if "noisy units" in counted:
         yield "Small classes were withheld by a noisy count, and may have passed with one patient."
     if "nothing" in counted:
-        yield "Weights and other whole-site uploads had no threshold, however small a class was."
+        yield "Weights, and uploads shaped like them, had no threshold, however small a class was."
     small = [
         *((one["class"], one["site"]) for one in result.summary.get("withheld") or ()),
         *((r["part"], r["site"]) for r in traffic.withholdings if r["reason"] != ONLY_ONE_SITE),

@@ -3,22 +3,26 @@
 Runs that share a split share its luck, so they are averaged, and the interval is taken over the
 splits. If there is only one split, the next kind of seed that changed the result takes its place.
 Runs with the same result, because a seed changed nothing, are copies and count once.
+Repeats that were all tested on the same patients share their luck, which widens the interval.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean, stdev
 from typing import NamedTuple
 
 from fedcss.core.labels import ALL, NEW, OLD
 from fedcss.core.seeds import digest
+from fedcss.report.cells import Interval
+from fedcss.report.folds import with_folds_pooled
 from fedcss.report.result import Result
 
+SPLITS = "splits"
 SOURCES = (
-    "splits",
+    SPLITS,
     "split seeds on one test set",
     "class orders on one split",
     "training seeds on one split",
@@ -41,9 +45,16 @@ class Estimate:
     """A mean over independent repeats."""
 
     values: Sequence[float]
-    """One for each repeat."""
-    basis: str
-    """The repeats in words, such as "3 splits"."""
+    """The value of each repeat."""
+    source: str = ""
+    """Which of the `SOURCES` the repeats differ in. It is empty if there is only one."""
+    by_patient: Interval | None = None
+    """The mean of the runs' own intervals, as distances from their scores."""
+
+    @property
+    def basis(self) -> str:
+        """The repeats in words, such as "3 splits"."""
+        return f"{len(self.values)} {self.source}"
 
     @property
     def mean(self) -> float:
@@ -63,14 +74,20 @@ class Estimate:
         count = len(self.values)
         return float(stdtrit(count - 1, 0.975)) * self.std / math.sqrt(count)
 
-    def __str__(self) -> str:
-        if self.margin is None:
-            return f"{self.mean:.1f}"
-        return f"{self.mean:.1f} ± {max(self.margin, 0.1):.1f}"
+    @property
+    def interval(self) -> Interval | None:
+        """The 95% interval over the repeats and the patients, whose margins add as squares."""
+        margins = {self.basis: (margin, margin)} if (margin := self.margin) else {}
+        if self.by_patient:
+            margins[self.by_patient.over] = self.by_patient.low, self.by_patient.high
+        if not margins:
+            return None
+        below, above = (math.hypot(*side) for side in zip(*margins.values(), strict=True))
+        return Interval(self.mean - below, self.mean + above, ", and ".join(margins))
 
 
 def estimate(observations: Sequence[Observation]) -> Estimate | None:
-    """Over the first of the `SOURCES` that changed the result."""
+    """Take the mean over the first of the `SOURCES` that changed the result."""
     if not observations:
         return None
     for depth, source in enumerate(SOURCES):
@@ -79,46 +96,24 @@ def estimate(observations: Sequence[Observation]) -> Estimate | None:
             mean = _nested_mean(alike, depth + 1)
             distinct[frozenset(one.outcome for one in alike), _coarse(mean)] = mean
         if len(distinct) > 1:
-            return Estimate(list(distinct.values()), f"{len(distinct)} {source}")
-    reason = "one run" if len(observations) == 1 else "the seeds changed nothing"
-    return Estimate([_nested_mean(observations, 0)], f"none: {reason}")
+            return Estimate(list(distinct.values()), source)
+    return Estimate([_nested_mean(observations, 0)])
 
 
 @dataclass(frozen=True)
-class Repeats:
-    """The runs of one series."""
+class Draws:
+    """What each of some results drew by chance, and what came of it."""
 
     results: Sequence[Result]
 
-    def of(self, values: Iterable[float | None], step: int | None = None) -> Estimate | None:
-        """From each run's value, or None if it has none, after a step: by default, the last."""
-        return estimate(
-            [
-                Observation(self._draws[at], self._outcome(at, step), value)
-                for at, value in enumerate(values)
-                if value is not None
-            ]
-        )
+    @cached_property
+    def of_runs(self) -> list[tuple[Hashable, ...]]:
+        """For each result, its draw from each of the `SOURCES`."""
+        seeds = map(_drawn_seeds, self.results)
+        return [(test or own[0], *own) for test, own in zip(self._tests, seeds, strict=True)]
 
-    def score(self, label: str, metric: str, step: int | None = None) -> Estimate | None:
-        """Of all sites together, after a step: by default, the last."""
-        return self.of((one.score(label, metric, step) for one in self.results), step)
-
-    def minus(self, baseline: "Repeats", metric: str) -> Estimate | None:
-        """The final difference between runs that have the same seeds and the same test images."""
-        partners = defaultdict(list)
-        for at, other in enumerate(baseline.results):
-            partners[_drawn_seeds(other)].append((other, baseline._outcome(at, None)))
-        differences = []
-        for at, one in enumerate(self.results):
-            for other, outcome in partners[_drawn_seeds(one)]:
-                ours, theirs = one.score(ALL, metric), other.score(ALL, metric)
-                if ours is not None and theirs is not None and _tested_alike(one, other):
-                    outcomes = self._outcome(at, None), outcome
-                    differences.append(Observation(self._draws[at], outcomes, ours - theirs))
-        return estimate(differences)
-
-    def _outcome(self, at: int, step: int | None) -> Hashable:
+    def outcome(self, at: int, step: int | None = None) -> Hashable:
+        """Stand for one result's main scores after a step: by default, the last."""
         return self._outcomes[at].get(self.results[at].steps[-1] if step is None else step)
 
     @cached_property
@@ -128,36 +123,88 @@ class Repeats:
         return tests if all(tests) else [None] * len(tests)
 
     @cached_property
-    def _draws(self) -> list[tuple[Hashable, ...]]:
-        seeds = map(_drawn_seeds, self.results)
-        return [(test or own[0], *own) for test, own in zip(self._tests, seeds, strict=True)]
-
-    @cached_property
     def _outcomes(self) -> list[dict[int, str]]:
-        """By step. Scores that depend on the order of the classes by definition are left out."""
+        """Scores that depend on the order of the classes by definition are left out."""
         outcomes = []
         for result, test in zip(self.results, self._tests, strict=True):
-            steps = defaultdict(list)
+            steps, main = defaultdict(list), (result.headline, result.per_class)
             for (step, site, label, metric), value in result.scores.items():
-                if site == ALL and label not in (OLD, NEW) and "forgetting" not in metric:
+                is_main = metric.removeprefix("validation_") in main
+                if site == ALL and is_main and label not in (OLD, NEW):
                     steps[step].append((label, metric, _coarse(value)))
             outcomes.append({step: digest(test, sorted(some)) for step, some in steps.items()})
         return outcomes
 
 
+@dataclass(frozen=True)
+class Repeats:
+    """The runs of one series."""
+
+    runs: Sequence[Result]
+
+    @cached_property
+    def results(self) -> list[Result]:
+        """Its runs, with the folds of each cross-validation taken together as one."""
+        return with_folds_pooled(self.runs)
+
+    @property
+    def runs_used(self) -> int:
+        """How many of its runs stand behind its scores."""
+        return sum(len(result.runs) for result in self.results)
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        """The metrics of which it has a mean over all classes and sites."""
+        keys = (key for result in self.results for key in result.scores)
+        return list(dict.fromkeys(key[3] for key in keys if key[1:3] == (ALL, ALL)))
+
+    @cached_property
+    def draws(self) -> Draws:
+        """What each of its runs drew, with every fold by itself."""
+        return Draws(self.runs)
+
+    def of(self, measure: Callable[[Result], float | None]) -> Estimate | None:
+        """Estimate anything that a run may have at its end. Folds give the mean of their values."""
+        known = ([v for v in map(measure, one.runs) if v is not None] for one in self.results)
+        return self._estimate(fmean(values) if values else None for values in known)
+
+    def score(
+        self, label: str, metric: str, step: int | None = None, site: str = ALL
+    ) -> Estimate | None:
+        """Estimate a score after a step, by default the last, at `all` or an external site."""
+        values = [one.score(label, metric, step, site) for one in self.results]
+        found = self._estimate(values, step)
+        if not found or (found.source == SPLITS and site == ALL):
+            return found
+        reaches = []
+        for result, value in zip(self.results, values, strict=True):
+            if value is not None:
+                if not (interval := result.interval(label, metric, step, site)):
+                    return found
+                reaches.append((value - interval.low, interval.high - value))
+        below, above = map(fmean, zip(*reaches, strict=True))
+        return replace(found, by_patient=Interval(below, above, self.runs[0].unit))
+
+    def _estimate(self, values: Iterable[float | None], step: int | None = None) -> Estimate | None:
+        draws = self._pooled_draws
+        return estimate(
+            [
+                Observation(draws.of_runs[at], draws.outcome(at, step), value)
+                for at, value in enumerate(values)
+                if value is not None
+            ]
+        )
+
+    @cached_property
+    def _pooled_draws(self) -> Draws:
+        return Draws(self.results)
+
+
 def _drawn_seeds(result: Result) -> tuple[Hashable, Hashable, Hashable]:
-    """The seeds of the data and their split, of the class order, and of training."""
+    """Return the seeds of the data and their split, of the class order, and of training."""
     seeds = dict(result.seeds)
     order, training = seeds.pop("order", None), seeds.pop("training")
     return tuple(sorted(seeds.items())), order, training
-
-
-def _tested_alike(first: Result, second: Result) -> bool:
-    """Whether two runs are known to have been scored on the same images."""
-    for key in ("test_digest", "data_digest"):
-        if first.identity.get(key) and second.identity.get(key):
-            return bool(first.identity[key] == second.identity[key])
-    return False
 
 
 def _by_draw(observations: Iterable[Observation], depth: int) -> list[list[Observation]]:

@@ -2,6 +2,7 @@
 
 import csv
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -12,8 +13,10 @@ import yaml
 
 from fedcss.audit.layout import read_audit
 from fedcss.core.errors import InputError
-from fedcss.core.labels import ALL
+from fedcss.core.labels import ALL, BACKGROUND
 from fedcss.metrics.history import HEADLINE
+from fedcss.metrics.titles import Description, describe
+from fedcss.report.cells import Interval
 from fedcss.store.files import read_csv
 from fedcss.store.run_folder import RunFolder
 
@@ -40,22 +43,36 @@ SUMMARY_KEYS = {"name": str, "task": str, "strategy": str, "classes": list} | di
     ("final", "validation", "seconds", "versions", "hardware"), dict
 )
 SCENARIO_KEYS = {("seed",): int, ("data", "format"): str} | dict.fromkeys(
-    [("strategy",), ("privacy",), ("sites",)], dict
+    [("strategy",), ("model",), ("training",), ("participation",), ("privacy",), ("sites",)], dict
 )
 """What the reports rely on in a complete run's files, of any version."""
 
-Scores = dict[tuple[int, str, str, str], float]
-"""By step, site, class and metric."""
+MAIN_METRICS = {
+    "segmentation": ("miou", "image_dice", "hd95"),
+    "classification": ("mean_class_recall", "auroc", "f1"),
+}
+SITE_METRICS = {
+    "segmentation": ("miou_foreground", "image_dice"),
+    "classification": ("mean_class_recall",),
+}
+
+Key = tuple[int, str, str, str]
+"""A step, a site, a class and a metric."""
+Scores = dict[Key, float]
+Limits = dict[Key, tuple[float, float]]
 
 
 def seed_keys(scenario: dict[str, Any]) -> dict[str, tuple[str, ...]]:
-    """The seeds that a stored scenario has, each with the keys that lead to it."""
+    """List the seeds that a stored scenario has, and its fold, with the keys that lead to each."""
     places: dict[str, tuple[str, ...]] = {
         "training": ("seed",),
         "split": ("data", "split", "seed"),
         "data": ("data", "seed"),
         "order": ("sites", "order_seed"),
+        "fold": ("data", "split", "fold"),
     }
+    if scenario.get("order_seed") is not None:
+        places["order"] = ("order_seed",)
     for site in scenario["sites"]:
         places[f"split at {site}"] = ("sites", site, "data", "split", "seed")
         places[f"data at {site}"] = ("sites", site, "data", "seed")
@@ -70,7 +87,7 @@ def _at(value: Any, keys: tuple[str, ...]) -> Any:
 
 @dataclass(frozen=True)
 class Result:
-    """The results of one run."""
+    """The results of one run, read from its folder: scores, messages, and how it was run."""
 
     path: Path
 
@@ -120,8 +137,56 @@ class Result:
             raise InputError(f"{path}: missing or damaged")
         return dict(keys)
 
+    def setting(self, key: str) -> Any:
+        """Return the value of a dotted key of its scenario, or None if it has no such key."""
+        return _at(self.scenario, tuple(key.split(".")))
+
+    def method(self, key: str) -> dict[str, str]:
+        """Return the `title` and `about` of the class that a key picked, if the run kept them."""
+        return dict(self.summary.get("methods", {}).get(key, {}))
+
+    def describe(self, metric: str) -> Description:
+        """Return a metric's title, direction and unit, be it shipped or the run's own."""
+        return describe(metric, self.summary.get("metrics"))
+
+    @property
+    def runs(self) -> Sequence["Result"]:
+        """The runs behind its scores. Only a pooled cross-validation has several."""
+        return [self]
+
+    @property
+    def fold(self) -> int | None:
+        """Which fold of a cross-validation it is, if any."""
+        return self.seeds.get("fold")
+
+    @cached_property
+    def external(self) -> list[str]:
+        """The sites that took no part, and were only scored."""
+        return list(self.summary.get("external", ()))
+
+    @property
+    def has_own_models(self) -> bool:
+        """Whether each site ended with a model of its own."""
+        return (self.path / "models").is_dir()
+
+    @property
+    def lesions(self) -> list[str]:
+        """Its classes, without the background."""
+        return [name for name in self.summary["classes"] if name != BACKGROUND]
+
+    @property
+    def main_metrics(self) -> Sequence[str]:
+        """The few metrics that a report puts first."""
+        return MAIN_METRICS[self.summary["task"]]
+
+    @property
+    def site_metrics(self) -> Sequence[str]:
+        """The metrics on which sites are compared. They leave out the background."""
+        return SITE_METRICS[self.summary["task"]]
+
     @cached_property
     def seeds(self) -> dict[str, int]:
+        """Its seeds, and its fold, by name."""
         return {name: _at(self.scenario, keys) for name, keys in seed_keys(self.scenario).items()}
 
     @cached_property
@@ -161,11 +226,23 @@ class Result:
 
     @cached_property
     def scores(self) -> Scores:
-        """Those that are defined."""
+        """The scores that are defined, by step, site, class and metric."""
         return {
             (int(row["step"]), row["site"], row["class"], row["metric"]): value
             for row in self.rows("metrics")
             if math.isfinite(value := float(row["value"]))
+        }
+
+    @cached_property
+    def limits(self) -> Limits:
+        """The ends of the 95% interval over patients, for the scores that have one."""
+        return {
+            (int(row["step"]), row["site"], row["class"], row["metric"]): (
+                float(row["low"]),
+                float(row["high"]),
+            )
+            for row in self.rows("metrics")
+            if row.get("low") and row.get("high")
         }
 
     @cached_property
@@ -175,9 +252,23 @@ class Result:
         planned = [int(row["step"]) for row in self.rows("arrivals")]
         return range(max([0, *scored, *planned]) + 1)
 
-    def score(self, label: str, metric: str, step: int | None = None) -> float | None:
-        """Of all sites together, after a step: by default, the last."""
-        return self.scores.get((self.steps[-1] if step is None else step, ALL, label, metric))
+    def score(
+        self, label: str, metric: str, step: int | None = None, site: str = ALL
+    ) -> float | None:
+        """Look up a score after a step, by default the last. None means that it has none."""
+        return self.scores.get((self.steps[-1] if step is None else step, site, label, metric))
+
+    def interval(
+        self, label: str, metric: str, step: int | None = None, site: str = ALL
+    ) -> Interval | None:
+        """Look up a score's 95% interval over patients, or over images if no group is named."""
+        found = self.limits.get((self.steps[-1] if step is None else step, site, label, metric))
+        return Interval(*found, self.unit) if found else None
+
+    @cached_property
+    def unit(self) -> str:
+        """What the run knows to be independent: patients, or only images."""
+        return "images" if self.summary.get("grouped") is False else "patients"
 
     @property
     def messages(self) -> "pd.DataFrame":

@@ -2,58 +2,74 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 
 from fedcss.core.labels import ALL, BACKGROUND, OLD, SERVER
 from fedcss.report.audit_page import audit_section
-from fedcss.report.blocks import TITLES, Cell, Line, Page, Plot, Section, Table, in_units
+from fedcss.report.blocks import Block, Line, Page, Plot, Section, Table
+from fedcss.report.cells import Cell, in_units
 from fedcss.report.curves import by_severity
+from fedcss.report.method_words import method_in_words
+from fedcss.report.names import method_title
 from fedcss.report.notes import grouping_notes
+from fedcss.report.replay_section import replay_section
 from fedcss.report.result import Result
-from fedcss.report.score_sections import rounds_section, sites_section, steps_section
+from fedcss.report.score_sections import (
+    external_section,
+    final_score,
+    rounds_section,
+    sites_section,
+    steps_section,
+)
+from fedcss.report.timeline import timeline_of
 
 
 def run_page(result: Result) -> Page:
-    summary = result.summary
+    """Lay out the page. A section that the run has nothing for is left out."""
+    timeline = timeline_of(result, "arrivals", counts=True)
+    arrivals: list[Block] = [timeline] if timeline else []
     sections = [
-        *_arrivals(result),
+        Section("Method", [*method_in_words(result), *arrivals]),
         steps_section(result),
-        *rounds_section(result),
+        *external_section(result),
         sites_section(result),
+        *rounds_section(result),
         _confusion(result),
+        *replay_section(result),
         _traffic(result),
         *_robustness(result),
         audit_section(result),
         _provenance(result),
     ]
-    headlines = {TITLES.get(name, name): f"{value:.1f}" for name, value in summary["final"].items()}
-    if (forgetting := result.score(OLD, "forgetting")) is not None:
-        headlines["forgetting"] = f"{forgetting:.1f}"
-    if privacy := summary.get("privacy"):
-        headlines[f"ε for one {privacy['unit']}"] = f"{max(privacy['epsilon'].values()):.2f}"
     lead = [
         result.scenario.get("description", ""),
-        f"{summary['task'].capitalize()} by {Path(summary['strategy']).name}.",
-        "Test scores are in per cent.",
-        *grouping_notes([result]),
+        *_origins(result),
+        "Test scores are in per cent, unless a unit is given.",
     ]
-    return Page(result.name, " ".join(lead).strip(), sections, headlines)
+    if result.limits:
+        lead.append(f"Brackets give 95% intervals over {result.unit}.")
+    lead += grouping_notes([result])
+    title = f"{result.summary['task'].capitalize()} by {method_title(result)}"
+    return Page(title, " ".join(lead).strip(), sections, dict(_headlines(result)), result.name)
 
 
-def _arrivals(result: Result) -> Iterator[Section]:
-    cells: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for row in result.rows("arrivals"):
-        cells[row["site"]][int(row["step"])].append(
-            f"{row['class']} {row['images']}".strip() or "(idle)"
-        )
-    if cells:
-        steps = range(max(step for site in cells.values() for step in site) + 1)
-        rows = [
-            [site, *("\n".join(at[step]) or "–" for step in steps)] for site, at in cells.items()
-        ]
-        header = ["site", *(f"step {step}" for step in steps)]
-        title = "The classes that arrive, with their training images"
-        yield Section("Arrivals", [Table("arrivals", title, header, rows, text=len(header))])
+def _headlines(result: Result) -> Iterator[tuple[str, str]]:
+    for label, metric in (*((ALL, one) for one in result.main_metrics), (OLD, "forgetting")):
+        if score := final_score(result, label, metric):
+            title, _, unit = result.describe(metric)
+            yield title if unit in ("%", "") else f"{title}, {unit}", score.text
+    if privacy := result.summary.get("privacy"):
+        yield f"ε for one {privacy['unit']}", f"{max(privacy['epsilon'].values()):.2f}"
+
+
+def _origins(result: Result) -> Iterator[str]:
+    """Say which runs it was made from, if it was continued or had a site withdrawn."""
+    for origin in result.summary.get("origins", ()):
+        run, steps = origin.get("run") or "another run", origin["steps"]
+        if origin["action"] == "continued":
+            made = f"It continues {run}"
+        else:
+            made = f"It is {run} without {origin.get('site') or 'one site'}"
+        yield f"{made}, and takes over {steps} step{'s' * (steps != 1)} without training again."
 
 
 def _confusion(result: Result) -> Section:
@@ -62,7 +78,11 @@ def _confusion(result: Result) -> Section:
     summed = any(row["site"] == ALL for row in rows)
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for row in rows:
-        if int(row["step"]) == last and (row["site"] == ALL or not summed):
+        if (
+            int(row["step"]) == last
+            and row["site"] not in result.external
+            and (row["site"] == ALL or not summed)
+        ):
             counts[row["class"]][row["predicted"]] += int(row["count"])
     columns = [*classes, ""] if any(one[""] for one in counts.values()) else classes
     shares = [
@@ -88,11 +108,13 @@ def _traffic(result: Result) -> Section:
     pairs = dict.fromkeys(
         (site, kind) for site, kind, _ in sorted(sent, key=lambda key: key[1] == "evaluation")
     )
-    rows = [[*pair, in_units(sent[*pair, True]), in_units(sent[*pair, False])] for pair in pairs]
+    rows: list[list[Cell]] = [
+        [*pair, in_units(sent[*pair, True]), in_units(sent[*pair, False])] for pair in pairs
+    ]
     table = Table(
         "bytes",
         "All that crossed a site's boundary",
-        ["site", "kind", "sent", "received"],
+        ["site", "kind", "bytes sent", "bytes received"],
         rows,
         text=2,
     )
@@ -110,7 +132,7 @@ def _robustness(result: Result) -> Iterator[Section]:
         if row["metric"] == result.headline and row["severity"] != "0":
             scores[row["corruption"]].append(float(row["value"]))
     title, severities = (
-        TITLES[result.headline],
+        result.describe(result.headline).title,
         dict.fromkeys(
             row["severity"] for row in result.rows("robustness")[::-1] if row["severity"] != "0"
         ),
@@ -151,5 +173,6 @@ def _provenance(result: Result) -> Section:
         "data digest": summary.get("data_digest"),
     }
     return Section(
-        "Provenance", [Table("provenance", "How it was run", ["", ""], list(facts.items()), text=2)]
+        "Provenance",
+        [Table("provenance", "How it was run", ["what", "value"], list(facts.items()), text=2)],
     )

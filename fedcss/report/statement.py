@@ -6,10 +6,11 @@ from pathlib import Path
 
 from fedcss.core.labels import SERVER
 from fedcss.report.audit_page import OBSERVERS, rate_cells, strongest
-from fedcss.report.blocks import Cell, Page, Section, Table, in_units
+from fedcss.report.blocks import Page, Section, Table
+from fedcss.report.cells import Cell, in_units, listing
 from fedcss.report.protections import epsilon_spent, protections
 from fedcss.report.result import Result
-from fedcss.report.traffic import Traffic
+from fedcss.report.traffic import EVALUATION, Traffic
 
 MEANINGS = {
     "weights": "A network trained on the site's images, and their number. "
@@ -26,6 +27,8 @@ MEANINGS = {
 }
 ENGINE_KINDS = ("layout", "secure aggregation", "evaluation")
 """The kinds of message that no strategy fills."""
+DOWNLOADS = (*ENGINE_KINDS, "weights", "whitening")
+"""The kinds of message from the server that need no warning of their own."""
 
 
 def statement_page(result: Result) -> Page:
@@ -96,8 +99,17 @@ def _passed_on(traffic: Traffic) -> Iterator[str]:
             f"The server sent the shared model to {len(receivers)} of the sites, to be scored. "
             "Whoever has it can learn about the uploads that it was made from."
         )
+    if kinds := list(dict.fromkeys(row["kind"] for row in sent if row["kind"] not in DOWNLOADS)):
+        yield f"The server also sent sites {listing(kinds)}, which may hold what others uploaded."
+    lent = (row for row in traffic.uploads if (row["kind"], row["fields"]) == (EVALUATION, "model"))
+    lenders = list(dict.fromkeys(row["sender"] for row in lent))
     if any((result.path / "models").glob("*.safetensors")):
-        yield "Each site's own model was saved in models/, beside this page, and is in no message."
+        yield "Each site's own model was saved in models/, beside this page."
+    if lenders:
+        yield (
+            f"The own model of {listing(lenders)} left its site, to be scored at an external one. "
+            "It is counted under evaluation, and can show whether an image was used."
+        )
     if result.scenario["data"]["split"].get("public"):
         yield "A share of the images was set aside as public, for the server to see."
 
@@ -122,4 +134,4 @@ def _measured(result: Result) -> Iterator[Table | str]:
 
 
 def _amount(sizes: list[int]) -> str:
-    return f"{len(sizes)} ({in_units(sum(sizes))})" if sizes else "none"
+    return f"{len(sizes)} ({in_units(sum(sizes)).text})" if sizes else "none"

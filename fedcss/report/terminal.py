@@ -14,12 +14,16 @@ from fedcss.data.source import PARTS, Part
 from fedcss.engine.plan import Plan
 from fedcss.report import blocks
 from fedcss.report.audit_page import copying_table, exposures_text, tests_table
-from fedcss.report.blocks import TITLES
-from fedcss.report.notes import INTERVAL_COLUMN, grouping_notes, listing, with_grouping
-from fedcss.report.repeats import Repeats
+from fedcss.report.cells import Number, listing
+from fedcss.report.comparison import Comparison, Family
+from fedcss.report.comparison_tables import main_table, paired_table, runs_table
+from fedcss.report.notes import external
 from fedcss.report.result import Result
-from fedcss.report.score_sections import scores_by_step
+from fedcss.report.score_sections import main_scores, scores_by_step
 
+MOST_DETAILED = 4
+"""In a larger batch, runs are not shown one by one."""
+MOST_TESTS = 12
 MOST_SITES = 12
 NOTE_WIDTH = 72
 
@@ -88,19 +92,54 @@ def notes(plan: Plan) -> Iterator[str]:
 
 
 def printable(block: blocks.Table, title: str = "") -> Table:
-    rows = ([block.spell(cell) for cell in row] for row in block.rows)
-    printed = table(title or block.title, block.header, rows, block.text)
-    if block.notes:
-        printed.caption, printed.caption_justify = Text("\n".join(block.notes)), "left"
+    """Turn a table of the reports into one for the terminal, with its notes."""
+    printed = table(title or block.title, block.header, [], block.text)
+    for row in block.rows:
+        best = (isinstance(cell, Number) and cell.best for cell in row)
+        styles = ("bold" if is_best else "" for is_best in best)
+        printed.add_row(*map(Text, map(block.spell, row), styles))
+    for column in printed.columns[block.text :]:
+        column.min_width = max(map(len, map(str, column.cells)), default=0)
+    if block.caption:
+        printed.caption, printed.caption_justify = Text(block.caption + "\n"), "left"
         printed.min_width = NOTE_WIDTH
     return printed
 
 
-def scores_table(result: Result) -> Table:
-    printed = printable(scores_by_step(result), f"{result.name}: test, %")
+def scores_table(result: Result, name: str = "") -> Table:
+    """Tabulate the scores of a run or a pooled cross-validation, by class and step."""
+    printed = printable(scores_by_step(result), f"{name or result.name}: test, %")
     printed.rows[len(result.summary["classes"]) - 1].end_section = True
     printed.rows[-1].style = "bold"
     return printed
+
+
+def results_output(comparison: Comparison) -> Iterator[Table | Text]:
+    """Yield what `fedcss run` prints: each result if they are few, and then the comparison."""
+    results = [(name, one) for name, some in comparison.series.items() for one in some.results]
+    for name, result in results if len(results) <= MOST_DETAILED else ():
+        alone = len(comparison.series[name].results) == 1
+        yield scores_table(result, name if alone and len(result.runs) > 1 else "")
+    if len(results) == 1:
+        yield printable(main_scores(results[0][1]))
+        return
+    yield from map(Text, comparison.unscored())
+    for family in comparison.families:
+        yield from _family_output(family)
+
+
+def _family_output(family: Family) -> Iterator[Table]:
+    """Each site has a table of its own, with two metrics, so that it fits a narrow terminal."""
+    block = main_table(family, [ALL], most=2)
+    details = zip(block.rows, runs_table(family).rows, strict=True)
+    rows = [[row[0], *more[2:4], *row[1:]] for row, more in details]
+    header = [block.header[0], "runs", "validation", *block.header[1:]]
+    yield printable(replace(block, header=header, rows=rows, groups=()))
+    for site in family.sites[1:]:
+        yield printable(replace(main_table(family, [site], 2), notes=()), f"At {external(site)}")
+    if (tests := paired_table(family)) and len(tests.rows) <= MOST_TESTS:
+        rows = [[*row[:-2], row[-1]] for row in tests.rows]
+        yield printable(replace(tests, header=[*tests.header[:-2], tests.header[-1]], rows=rows))
 
 
 def audit_output(audit: Mapping[str, Any]) -> Iterator[Table | Text]:
@@ -113,29 +152,6 @@ def audit_output(audit: Mapping[str, Any]) -> Iterator[Table | Text]:
     if audit["copying"]:
         yield printable(copying_table(audit["copying"]))
     yield from map(Text, audit["remarks"])
-
-
-def series_table(series: Mapping[str, Sequence[Result]]) -> Table:
-    """The headline score of each series after its last step."""
-    rows: list[list[blocks.Cell]] = []
-    for name, results in series.items():
-        repeats, headline = Repeats(results), results[0].headline
-        validation, test = (repeats.score(ALL, part + headline) for part in ("validation_", ""))
-        rows.append(
-            [
-                with_grouping(name, results),
-                TITLES[headline],
-                len(results),
-                validation.mean if validation else None,
-                str(test or ""),
-                test.basis if test else "",
-            ]
-        )
-    header = ["series", "%", "runs", "validation", "test", INTERVAL_COLUMN]
-    notes = grouping_notes([result for results in series.values() for result in results])
-    printed = printable(blocks.Table("", "After the last step", header, rows, text=2, notes=notes))
-    printed.columns[header.index("test")].no_wrap = True
-    return printed
 
 
 def _first_sites(plan: Plan) -> list[str]:

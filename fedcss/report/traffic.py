@@ -70,6 +70,36 @@ class Traffic:
         """The rows of `withheld.csv`."""
         return self._rows("withheld")
 
+    @cached_property
+    def withheld_classes(self) -> set[tuple[int, str, str]]:
+        """The step, site and class of all that privacy kept from the server, as far as is known."""
+        summary = self.result.summary
+        planned = {
+            (one["step"], one["site"], one["class"]) for one in summary.get("withheld") or ()
+        }
+        return planned | {
+            (int(row["step"]), row["site"], name)
+            for row in self.withholdings
+            for name in (row["part"], row["part"].partition(": ")[2])  # A kind may be in front.
+            if name in summary["classes"]
+        }
+
+    @property
+    def bytes_sent(self) -> int:
+        """All that the sites sent for the method, which leaves out their evaluation."""
+        return sum(int(row["bytes"]) for row in self.uploads if row["kind"] != EVALUATION)
+
+    @property
+    def joins_weights(self) -> bool:
+        """Whether the server joined the weights of several sites' networks."""
+        return not self.pooled and any(one.kind == "weights" for one in self.releases)
+
+    @property
+    def trains_network(self) -> bool:
+        """Whether sites trained a network, be it a shared one or each their own."""
+        sent = any(one.kind == "weights" for one in self.releases)
+        return sent or self.result.has_own_models
+
     @property
     def pooled(self) -> bool:
         """Whether all images were put in one place. Earlier runs show it by their one site."""

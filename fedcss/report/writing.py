@@ -5,7 +5,8 @@ from pathlib import Path
 
 from fedcss.core.errors import InputError
 from fedcss.core.labels import ALL
-from fedcss.report.batch_page import Series, batch_page
+from fedcss.report.batch_page import batch_page
+from fedcss.report.comparison import Comparison
 from fedcss.report.page import write_page
 from fedcss.report.result import Result
 from fedcss.report.run_page import run_page
@@ -19,8 +20,8 @@ def write_run_report(result: Result) -> Path:
     return write_page(run_page(result), result.path / PAGE)
 
 
-def write_batch_report(folder: Path, series: Series, problems: Sequence[str]) -> Path:
-    return write_page(batch_page(folder.resolve().name, series, problems), folder / PAGE)
+def write_batch_report(folder: Path, comparison: Comparison, problems: Sequence[str]) -> Path:
+    return write_page(batch_page(folder.resolve().name, comparison, problems), folder / PAGE)
 
 
 def write_tensorboard(result: Result) -> None:

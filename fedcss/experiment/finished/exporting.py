@@ -44,7 +44,7 @@ WHOLE_TABLES = ("messages", "absences", "ledger", "releases")
 """These tell of no class and no patient."""
 SUMMARY_KEYS = (
     *("format", "status", "task", "classes", "sites", "grouped", "pooled", "temperature"),
-    *("scored", "external", "metrics"),
+    *("scored", "external", "metrics", "methods"),
     *("privacy", "backend", "seconds", "versions", "hardware"),
 )
 """The run's digests go in too, unless it has differential privacy."""

@@ -1,36 +1,33 @@
 """Pictures of patient data, made only on request and only for their owner's eyes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from numpy.typing import NDArray
-from PIL import Image, ImageDraw
-
-from fedcss.core.labels import IGNORE
+from fedcss.core.labels import BACKGROUND
 from fedcss.data.view import Example, View, scoring_view
 from fedcss.engine.plan import Plan
-from fedcss.store.files import atomic, file_name
+from fedcss.experiment.finished.sheets import Tile, write_sheet
+from fedcss.report.blocks import Block, Page, Picture, Section, Table
+from fedcss.report.cells import Cell
+from fedcss.store.files import file_name
 
 if TYPE_CHECKING:
     from fedcss.experiment.finished.stored import StoredRun
 
-Bytes = NDArray[np.uint8]
-
-PER_CLASS, ACROSS, SIDE, CAPTION = 6, 6, 192, 16
-HUES = ("00c8ff", "ffe100", "00e676", "ff4dd2", "2962ff", "ffffff", "7c4dff", "00897b", "ff9100")
-
-
-def palette(classes: int) -> Bytes:
-    """(classes, 3): black, and then colours that tissue does not have."""
-    colours = [bytes.fromhex(hue) for hue in ("000000", *HUES)]
-    more = np.random.default_rng(0).integers(40, 256, (256, 3))
-    return np.concatenate([[list(colour) for colour in colours], more])[:classes].astype(np.uint8)
+PER_CLASS, MOST_SAMPLES = 6, 12
+"""How many images of each class a sheet shows, and how many samples of one site and step."""
+LEAD = "This page shows patients' images. Keep it in private/, and do not pass it on."
+REPLAY = (
+    "Each row shows a source, its true mask with every class known by then, a sample made from "
+    "it, and the label that the model gave the sample. Later steps learn from the last two alone, "
+    "so a wrong label here is taught as the truth."
+)
 
 
 def write_overlays(plan: Plan, out: Path) -> list[Path]:
-    """For each site a sheet of training images of every class, with their labels as read."""
+    """Draw for each site a sheet of training images of every class, with their labels as read."""
     classes, paths = plan.steps[-1].classes, []
     for client_index, (site, held) in enumerate(plan.holdings.items()):
         everything = View(
@@ -38,58 +35,104 @@ def write_overlays(plan: Plan, out: Path) -> list[Path]:
         )
         if not (view := _some_of_each_class(everything)):
             continue
-        maps = view.label_maps(classes) if plan.scenario.task == "segmentation" else None
+        segmenting = plan.scenario.task == "segmentation"
+        maps = view.label_maps(classes) if segmenting else [None] * len(view)
         captions = [f"{', '.join(one.classes)}: {Path(one.item.id).name}" for one in view.examples]
         paths.append(
             out / file_name(plan.scenario.name) / f"{client_index}-{file_name(site)[:60]}.png"
         )
-        _write_sheet(paths[-1], view.images(), maps, captions, classes)
+        write_sheet(paths[-1], list(map(Tile, view.images(), maps, captions)), classes)
     return paths
 
 
 def write_run_pictures(run: "StoredRun") -> Path:
-    """For each site: truth beside prediction on some test images, and its labelled replay."""
+    """Draw each site's replay and some of its predictions, and return the page that shows them."""
+    from fedcss.report.page import write_page
+
+    plan, out = run.plan(), run.folder.private / "pictures"
+    sections = [
+        Section("Replay", list(_replay(run, plan, out))),
+        Section("Predictions", list(_predictions(run, plan, out))),
+    ]
+    title = f"Pictures: {plan.scenario.name}"
+    page = Page(title, LEAD, [section for section in sections if section.blocks])
+    return write_page(page, out / "index.html", with_files=False, private=True)
+
+
+def _predictions(run: "StoredRun", plan: Plan, out: Path) -> Iterator[Picture]:
     import torch
 
     from fedcss.engine.scoring import top_classes
-    from fedcss.replay.buffer import SAMPLES
+
+    classes = plan.steps[-1].classes
+    for site in plan.scored:
+        held = {**plan.holdings, **plan.scored_only}[site]
+        if not (view := _some_of_each_class(scoring_view(plan.source, held, "test", classes))):
+            continue
+        predictor = run.predictor(plan.lender(plan.steps[-1]) if site in plan.external else site)
+        guesses = torch.cat([top_classes(scores) for scores in predictor.scores(view)]).numpy()
+        tiles: list[Tile] = []
+        if plan.scenario.task == "segmentation":
+            for image, truth, guess in zip(
+                view.images(), view.label_maps(classes), guesses.clip(0), strict=True
+            ):
+                tiles += Tile(image, truth, "true mask"), Tile(image, guess, "prediction")
+        else:
+            for image, one, guess in zip(view.images(), view.examples, guesses, strict=True):
+                caption = f"{one.classes[0]}, taken for {(*classes, 'none')[guess]}"
+                tiles.append(Tile(image, None, caption))
+        path = out / f"{run.folder.site(plan.clients.index(site), site).name}-predictions.png"
+        write_sheet(path, tiles, classes)
+        yield Picture(f"Test images of {site}, after the last step", path)
+
+
+def _replay(run: "StoredRun", plan: Plan, out: Path) -> Iterator[Block]:
+    from fedcss.replay.buffer import RECORD, SAMPLES, read_record
     from fedcss.store.arrays import load_arrays
 
-    plan, out = run.plan(), run.folder.private / "pictures"
-    classes = plan.steps[-1].classes
+    pictures, rows = [], list[list[Cell]]()
+    lesions = [name for name in plan.steps[-1].classes if name != BACKGROUND]
     for client_index, (site, held) in enumerate(plan.holdings.items()):
         folder = run.folder.site(client_index, site)
-        view = _some_of_each_class(scoring_view(plan.source, held, "test", classes))
-        if view and not plan.source.embedded:
-            guesses = torch.cat([top_classes(s) for s in run.predictor(site).scores(view)]).numpy()
-            path, images = out / f"{folder.name}-predictions.png", view.images()
-            if plan.scenario.task == "segmentation":
-                maps = np.stack([view.label_maps(classes), guesses.clip(0)], 1).reshape(
-                    -1, *guesses.shape[1:]
-                )
-                _write_sheet(
-                    path, images.repeat(2, 0), maps, ["truth", "prediction"] * len(view), classes
-                )
-            else:
-                pairs = zip(view.examples, guesses, strict=True)
-                _write_sheet(
-                    path,
-                    images,
-                    None,
-                    [
-                        f"{one.classes[0]}, taken for {(*classes, 'none')[guess]}"
-                        for one, guess in pairs
-                    ],
-                    classes,
-                )
+        items = {item.id: item for item in held.items["train"]}
         for step in plan.steps:
-            if (kept := folder / "shelf" / SAMPLES.format(step.index)).is_file():
-                replay = {name: array[:60].numpy() for name, array in load_arrays(kept).items()}
-                path = out / f"{folder.name}-replay-{step.index}.png"
-                _write_sheet(
-                    path, replay["images"], replay["labels"], [""] * len(replay["images"]), classes
-                )
-    return out
+            if not (kept := folder / "shelf" / SAMPLES.format(step.index)).is_file():
+                continue
+            record = read_record(kept.with_name(RECORD.format(step.index)))
+            examples = tuple(Example(items[name], step.classes) for name in record["sources"])
+            sources = View(site, plan.source, examples, step.classes)
+            samples = {name: array.numpy() for name, array in load_arrays(kept).items()}
+            path = out / f"{folder.name}-replay-{step.index}.png"
+            tiles = _beside_their_sources(sources, samples, record["source_of_sample"])
+            write_sheet(path, list(tiles), step.classes, across=4)
+            pictures.append(Picture(f"Made at {site} as step {step.index} ended", path))
+            shares = [record["pixel_shares"].get(name) for name in lesions]
+            percents = [s if s is None else 100 * s for s in (*shares, record["ignored_share"])]
+            rows.append([site, step.index, len(sources), len(samples["images"]), *percents])
+    if rows:
+        header = ["site", "step", "sources", "samples", *lesions, "ignored"]
+        groups = [""] * 4 + ["per cent of the samples' pixels"] * (len(lesions) + 1)
+        yield from (REPLAY, Table("replay", "What was kept", header, rows, groups=groups))
+        yield from pictures
+
+
+def _beside_their_sources(
+    sources: View, samples: dict[str, Any], source_of_sample: Sequence[int]
+) -> Iterator[Tile]:
+    """Yield four tiles for each sample. Every source has its turn before any has a second."""
+    by_source = (
+        [at for at, source in enumerate(source_of_sample) if source == one]
+        for one in range(len(sources))
+    )
+    in_turn = [at for turn in zip_longest(*by_source) for at in turn if at is not None]
+    chosen = sorted(in_turn[:MOST_SAMPLES], key=source_of_sample.__getitem__)
+    shown = sources.take([source_of_sample[at] for at in chosen])
+    masks = shown.label_maps(shown.labelled)
+    for at, example, image, mask in zip(chosen, shown.examples, shown.images(), masks, strict=True):
+        yield Tile(image, None, f"source: {Path(example.item.id).name}")
+        yield Tile(image, mask, "true mask")
+        yield Tile(samples["images"][at], None, "sample")
+        yield Tile(samples["images"][at], samples["labels"][at], "label")
 
 
 def _some_of_each_class(view: View) -> View:
@@ -104,37 +147,3 @@ def _some_of_each_class(view: View) -> View:
         () if view.source.embedded else tuple(chosen.values()),
         view.labelled,
     )
-
-
-def _write_sheet(
-    path: Path, images: Bytes, maps: Bytes | None, captions: Sequence[str], classes: Sequence[str]
-) -> None:
-    """Lesions are outlined and tinted in their class's colour, and ignored pixels darkened."""
-    colours, rows = palette(256), -(-len(images) // ACROSS)
-    sheet = Image.new("RGB", (ACROSS * SIDE, CAPTION + rows * (SIDE + CAPTION)), "#202020")
-    draw, left = ImageDraw.Draw(sheet), 4.0
-    for at, name in enumerate(classes[1:] if maps is not None else (), 1):
-        draw.text((left, 2), name, tuple(colours[at].tolist()))
-        left += draw.textlength(" ".join(name.split())) + 16
-    for at, (image, caption) in enumerate(zip(images, captions, strict=True)):
-        pixels = np.array(Image.fromarray(image.transpose(1, 2, 0)).resize((SIDE, SIDE)), float)
-        if maps is not None:
-            labels = np.array(
-                Image.fromarray(maps[at].astype(np.uint8)).resize(
-                    (SIDE, SIDE), Image.Resampling.NEAREST
-                )
-            )
-            edges = np.any(
-                [labels != np.roll(labels, s, axis) for s in (-1, 1) for axis in (0, 1)], 0
-            )
-            opacity = np.where(labels == IGNORE, 0, (labels > 0) * np.where(edges, 1, 0.25))[
-                ..., None
-            ]
-            pixels = (pixels + opacity * (colours[labels] - pixels)) * np.where(
-                labels == IGNORE, 0.5, 1
-            )[..., None]
-        corner = at % ACROSS * SIDE, CAPTION + at // ACROSS * (SIDE + CAPTION)
-        sheet.paste(Image.fromarray(pixels.astype(np.uint8)), corner)
-        draw.text((corner[0] + 4, corner[1] + SIDE + 2), caption[:34], "white")
-    with atomic(path) as partial:
-        sheet.save(partial, "PNG")

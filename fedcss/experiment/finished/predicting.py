@@ -16,8 +16,8 @@ from fedcss.data.view import View
 from fedcss.device import single_precision
 from fedcss.engine.events import Note, Notify
 from fedcss.experiment.finished.new_inputs import absolute, input_views
-from fedcss.experiment.finished.pictures import palette
 from fedcss.experiment.finished.prediction_folder import LEGEND, TABLE, PredictionFolder, Row
+from fedcss.experiment.finished.sheets import palette
 from fedcss.experiment.finished.stored import StoredRun
 from fedcss.experiment.finished.unlearnt import remarks_on_unlearnt
 from fedcss.metrics.enlarging import enlarged_labels

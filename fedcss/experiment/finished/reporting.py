@@ -11,6 +11,7 @@ from fedcss.engine.events import Event, Note, Notify, Outcome
 from fedcss.experiment.finished.series import complete_runs, into_series
 from fedcss.experiment.finished.stored import StoredRun
 from fedcss.report.batch import check_results_file, write_results
+from fedcss.report.comparison import Comparison
 from fedcss.report.result import Result
 from fedcss.store.files import file_name
 from fedcss.store.run_folder import RunFolder
@@ -37,7 +38,7 @@ def report_batch(out: Path, notify: Notify) -> None:
     """Write `results.csv` and the page of all runs, and name whatever could not be read."""
     results, problems = complete_runs(sorted(out.iterdir()))
     try:
-        _write_batch(out, results, problems)
+        _write_batch(out, Comparison(into_series(results)), problems)
     except InputError as error:
         problems += error.problems
     for problem in problems:
@@ -45,7 +46,7 @@ def report_batch(out: Path, notify: Notify) -> None:
 
 
 def rebuild_reports(
-    folder: Path, *, pictures: bool, tensorboard: bool, trust: bool = False
+    folder: Path, metrics: Sequence[str], *, pictures: bool, tensorboard: bool, trust: bool = False
 ) -> Path:
     """Returns the page of the run, or of the whole folder.
 
@@ -65,27 +66,42 @@ def rebuild_reports(
 
     if not folder.is_dir():
         raise InputError(f"there is no folder {folder}")
-    inside = [] if RunFolder(folder).read_summary() else sorted(folder.iterdir())
-    results, problems = complete_runs(inside)
+    results, problems = complete_runs(_inside(folder))
     if not (results or problems):
+        if metrics:
+            raise InputError(f"--metric: is for a comparison, so give the folder above {folder}")
         return rebuild(Result(StoredRun.open(folder).folder.path).checked())
     check_results_file(folder)
-    failures = list(problems)
+    comparison, failures = Comparison(into_series(results), metrics), list(problems)
     for result in results:
         try:
             rebuild(result)
         except InputError as error:
             failures += error.problems
-    page = _write_batch(folder, results, problems)
+    page = _write_batch(folder, comparison, problems)
     if failures:
         raise InputError(*dict.fromkeys(failures))
     return page
 
 
-def _write_batch(folder: Path, results: Sequence[Result], problems: Sequence[str]) -> Path:
+def compare_runs(paths: Sequence[Path], metrics: Sequence[str]) -> Comparison:
+    """Compare runs, and the runs within folders. One that cannot be read raises an InputError."""
+    if missing := [f"there is no folder {path}" for path in paths if not path.is_dir()]:
+        raise InputError(*missing)
+    results, problems = complete_runs(one for path in paths for one in (path, *_inside(path)))
+    if problems or not results:
+        raise InputError(*problems or [f"no complete run is in {', '.join(map(str, paths))}"])
+    return Comparison(into_series(results), metrics)
+
+
+def _inside(folder: Path) -> list[Path]:
+    """List what may be runs within a folder that is no run itself."""
+    return [] if RunFolder(folder).read_summary() else sorted(folder.iterdir())
+
+
+def _write_batch(folder: Path, comparison: Comparison, problems: Sequence[str]) -> Path:
     from fedcss.report.writing import write_batch_report
 
-    series = into_series(results)
-    write_results(folder, series)
+    write_results(folder, comparison)
     unplaced = [problem.replace(f"{folder}/", "") for problem in problems]  # The page is public.
-    return write_batch_report(folder, series, unplaced)
+    return write_batch_report(folder, comparison, unplaced)

@@ -20,7 +20,13 @@ from fedcss.report.result import Result, seed_keys
 from fedcss.scenario.options import Options
 from fedcss.store.run_folder import UNSCORED, RunFolder
 
-WITHOUT_EFFECT = {("name",), ("description",), ("resources",), ("sites", "order_seed")}
+WITHOUT_EFFECT = {
+    ("name",),
+    ("description",),
+    ("resources",),
+    ("order_seed",),
+    ("sites", "order_seed"),
+}
 
 
 @dataclass(frozen=True)
@@ -77,7 +83,7 @@ def complete_runs(paths: Iterable[Path]) -> tuple[list[Result], list[str]]:
 
 
 def into_series(results: Iterable[Result]) -> dict[str, list[Result]]:
-    """Runs are together if they differ only in their seeds, and ran on the same data and code."""
+    """Runs are together if they differ only in seeds or folds, and had the same data and code."""
     by_name: dict[str, list[list[_Run]]] = defaultdict(list)
     for run in map(_Run, results):
         variants = by_name[series_name(run.result.name)]
@@ -91,11 +97,6 @@ def into_series(results: Iterable[Result]) -> dict[str, list[Result]]:
             mark = digest(runs[0].result.path.name)[:6]  # Under DP, no digest of data is public.
             series[name if len(variants) == 1 else f"{name} ({mark})"] = [r.result for r in runs]
     return series
-
-
-def complete_series(paths: Iterable[Path]) -> dict[str, list[Result]]:
-    """The series of those complete runs that can be read."""
-    return into_series(complete_runs(paths)[0])
 
 
 def _without(value: Any, keys: set[tuple[str, ...]], at: tuple[str, ...] = ()) -> Any:
