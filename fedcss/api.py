@@ -314,11 +314,5 @@ def _paths(places: Paths) -> list[Path]:
     return list(map(_path, [places] if isinstance(places, str | Path) else places))
 
 
-def _only(scenario: str | Path, plans: list[Plan]) -> Plan:
-    if len(plans) > 1:
-        raise InputError(f"{scenario}: describes {len(plans)} runs, where one is needed")
-    return plans[0]
-
-
 def _several(scenarios: Scenarios) -> Iterable[Reference]:
     return [scenarios] if isinstance(scenarios, str | Path | Scenario | Mapping) else scenarios

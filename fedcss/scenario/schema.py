@@ -17,7 +17,6 @@ from pydantic import (
 )
 from pydantic import ValidatorFunctionWrapHandler as Handler
 
-from fedcss.scenario.document import as_yaml
 from fedcss.scenario.options import Fraction, Name, Names, Options
 from fedcss.scenario.settings import AnyData, Data, Settings
 from fedcss.scenario.site_training import SiteTraining
@@ -169,10 +168,6 @@ class Scenario(Settings):
             if split := {key: value for key, value in keys.pop("split", {}).items() if key in own}:
                 keys["split"] = split
         return document
-
-    def to_yaml(self) -> str:
-        """Every key with its value, defaults included."""
-        return as_yaml(self.model_dump(mode="json"))
 
 
 def with_site_data_completed(document: dict[str, Any]) -> dict[str, Any]:
