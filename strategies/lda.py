@@ -19,11 +19,15 @@ class LDA(FeatureClassifier):
     uploads = (moments_kind("products"),)
 
     shrinkage: Annotated[float, Field(gt=0, le=1)] = 0.25
-    """Of the covariance, towards its diagonal."""
+    """How far the shared covariance is shrunk towards its diagonal."""
     balance: Fraction = 0.5
-    """In the covariance, an image weighs its class's size to the power -balance."""
+    """The weights in the shared covariance: 0 weighs every image the same, and 1 every class."""
     small_class_bonus: NonNegativeFloat = 2.0
-    """1 removes the bias against a class of few independent images. Noisy means get none."""
+    """The weight of a bonus for classes of few images, whose means are less exact.
+
+    1 removes the bias against them if the images are independent. Under differential privacy there
+    is no bonus.
+    """
 
     def head(self, summaries: Sequence[Arrays], settings: Settings) -> Head:
         bonus = 0 if settings.privacy.dp else self.small_class_bonus

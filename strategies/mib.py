@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class MiB(SegmentationMethod):
-    """Background stands for any class that is not labelled; the previous model is distilled."""
+    """MiB: background stands for any unlabelled class, and the previous model is distilled."""
 
     distils = True
     balanced_start = True

@@ -5,7 +5,10 @@ from fedcss.core.payloads import Arrays
 
 
 class ClassAware(FedAvgM):
-    """A class's row is left to the sites that hold it; a head on frozen features gets momentum."""
+    """FedAvg in which a class's classifier row is trained only by the sites that hold the class.
+
+    The server adds momentum while only a head on frozen features is trained.
+    """
 
     class_aware = True
 

@@ -16,7 +16,7 @@ class FedAvg(Aggregator):
     """The weighted mean of the sites' weights, with BatchNorm statistics pooled."""
 
     weighting: Literal["images", "uniform"] = "images"
-    """A site weighs as much as it has current and kept examples, or the same as any other."""
+    """Whether a site weighs as much as it has images and replay, or the same as every other."""
 
     def combine(self, model: Arrays, updates: Iterable[Update], round_index: int = 0) -> Arrays:
         return self.mean(updates)

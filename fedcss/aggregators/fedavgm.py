@@ -15,7 +15,9 @@ class FedAvgM(ServerOptimiser):
     """FedAvg with momentum on the server (Hsu et al., 2019)."""
 
     momentum: Decay = 0.7
+    """The share of the server's previous move that is added to its next one."""
     server_rate: PositiveFloat = 1.0
+    """The server's learning rate, which multiplies each of its moves."""
 
     def move(self, change: "Tensor", memory: Arrays, round_index: int) -> "Tensor":
         memory["velocity"] = change + self.momentum * memory.get("velocity", 0)

@@ -36,6 +36,8 @@ _DECORATION = re.compile(r"[\u0300-\u036f]|</?[a-z]+>|&nbsp;|\*\*|^=(?=\")")
 
 
 class Cell(NamedTuple):
+    """The text of a table's cell or of a folder's name, with the place where it was found."""
+
     where: str
     """How a message refers to it."""
     text: str

@@ -28,10 +28,17 @@ class EDD2020(Source):
 
     tasks = ("segmentation",)
     root: LocalPath
+    """The folder that holds the data set, as it was downloaded and unpacked."""
     duplicates: Literal["error", "drop", "keep"] = "keep"
-    """The release has one frame twice, with slightly different masks. By default both are used."""
+    """Whether copies of one picture that disagree stop the run, are dropped or are kept.
+
+    The release has one frame twice, with slightly different masks. By default both are used.
+    """
     near_duplicates: Literal["group", "keep"] = "keep"
-    """By default only five known pairs of frames are kept together, so that the split is fixed."""
+    """Whether nearly identical images are grouped for the split, or kept where they fall.
+
+    By default only five known pairs of frames are kept together, so that the split is fixed.
+    """
 
     def class_names(self, task: Task) -> tuple[str, ...]:
         return tuple(sorted(PAINTING_ORDER, key=str.lower))

@@ -29,8 +29,12 @@ class EndoVis(Source):
 
     tasks = ("segmentation",)
     root: LocalPath
+    """The folder that holds the folders `2017` and `2018`."""
     duplicates: Literal["error", "drop", "keep"] = "keep"
-    """The official split is followed, though 2017's test set continues the training videos."""
+    """Whether copies of one picture that disagree stop the run, are dropped or are kept.
+
+    By default the official split is followed, though 2017's test set continues the training videos.
+    """
 
     def class_names(self, task: Task) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for names in TYPES.values() for name in names))

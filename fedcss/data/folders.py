@@ -27,8 +27,11 @@ class Folders(RecordedData):
     """A folder for each class under `root`, or `images` and `masks` matched by file stem."""
 
     root: LocalPath | None = None
+    """In classification, the folder that holds a folder of images for each class."""
     images: LocalPath | None = None
+    """In segmentation, the folder of the images."""
     masks: LocalPath | None = None
+    """In segmentation, the folder of the masks, whose files are named after their images."""
     levels: Names | None = None
     """What each level of folders above an image stands for, such as [site, split, label]."""
     pattern: Name | None = None

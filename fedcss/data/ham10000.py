@@ -18,8 +18,12 @@ class HAM10000(Source):
 
     tasks = ("classification",)
     root: LocalPath
+    """The folder that holds the data set, as it was downloaded and unpacked."""
     near_duplicates: Literal["group", "keep"] = "keep"
-    """Its table says which images show one lesion."""
+    """Whether nearly identical images are grouped for the split, or kept where they fall.
+
+    By default they are not grouped, since the table says which images show one lesion.
+    """
 
     def class_names(self, task: Task) -> tuple[str, ...]:
         return DIAGNOSES

@@ -30,8 +30,12 @@ class ISIC2018(Source):
 
     tasks = ("classification",)
     root: LocalPath
+    """The folder that holds the data set, as it was downloaded and unpacked."""
     duplicates: Literal["error", "drop", "keep"] = "keep"
-    """By default the set is used as it was published."""
+    """Whether copies of one picture that disagree stop the run, are dropped or are kept.
+
+    By default the set is used as it was published.
+    """
 
     def class_names(self, task: Task) -> tuple[str, ...]:
         return DIAGNOSES
@@ -63,11 +67,16 @@ class FedISIC2019(Source):
 
     tasks = ("classification",)
     root: LocalPath
+    """The folder that holds the data set, as it was downloaded and unpacked."""
     duplicates: Literal["error", "drop", "keep"] = "keep"
-    """By default the set is used as it was published."""
+    """Whether copies of one picture that disagree stop the run, are dropped or are kept.
+
+    By default the set is used as it was published.
+    """
     centers: tuple[Annotated[int, Field(ge=0, le=5)], ...] = (0, 1, 2, 3, 4, 5)
+    """The centres whose images are used, by FLamby's numbers."""
     official_split: bool = False
-    """FLamby's own split, which puts images of one lesion in both training and test."""
+    """Whether to use FLamby's own split, which puts some lesions in both training and test."""
 
     def class_names(self, task: Task) -> tuple[str, ...]:
         return DIAGNOSES_2019

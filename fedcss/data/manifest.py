@@ -31,8 +31,9 @@ class Manifest(RecordedData):
     """A table with the columns image, and label or mask; optionally site, group and split."""
 
     manifest: LocalPath
+    """The file of the table, which has a row for each image."""
     root: LocalPath | None = None
-    """Where the table's relative paths start. By default, in its own folder."""
+    """The folder at which the table's relative paths start. By default, the table's own."""
     embeddings: LocalPath | None = None
     """A `.npy` file with a row of features for each row of the table, in place of images."""
 

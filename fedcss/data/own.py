@@ -27,22 +27,22 @@ def is_coded(item: Item) -> bool:
 
 
 class OwnData(Source):
-    """The keys of both formats."""
+    """The base of `manifest` and `folders`, with the keys for classes and for reading pixels."""
 
     tasks = ("segmentation", "classification")
 
     classes: Annotated[dict[Name, Code | None], BeforeValidator(_as_mapping)] = {}  # noqa: RUF012
     """The classes in order, each with its value or colour if one mask file holds them all."""
     ignore: Code | None = None
-    """The value or colour of pixels that are neither trained on nor scored."""
+    """The value or colour that marks, in a mask, the pixels to neither train on nor score."""
     pixel_range: tuple[float, float] | None = None
-    """Black and white in images of 16 bits or more, such as [0, 4095] for 12-bit data."""
+    """The values of black and white in images of over 8 bits, such as `[0, 4095]` for 12 bits."""
     mask_values: MaskValues | None = None
     """Whether a mask means the numbers that it stores or the picture that a viewer shows."""
     masks_drawn_on: Literal["upright", "stored"] | None = None
     """Whether masks fit an image after its orientation tag has turned it, or before."""
     allow: Annotated[tuple[Oddity, ...], BeforeValidator(as_list)] = ()
-    """Findings that are meant, though they usually show that the files were misread."""
+    """Findings that `check` is to accept, though they usually show that files were misread."""
 
     @model_validator(mode="after")
     def _one_code_each(self) -> Self:

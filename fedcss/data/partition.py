@@ -26,7 +26,7 @@ class Delivery:
 
 @dataclass(frozen=True)
 class ClientData:
-    """All that one site ever has."""
+    """All the images of one site, by part of the split, and the arrivals that bring them."""
 
     site: str
     items: Mapping[Part, tuple[Item, ...]]

@@ -28,7 +28,10 @@ def in_mask_folder(path: Path, top: Path) -> bool:
 
 
 class Finder:
-    """Allows for backslashes, letter case, a bare id, and a full path from another machine."""
+    """Finds the file that a table's cell refers to.
+
+    It allows for backslashes, letter case, a bare id, and a full path from another machine.
+    """
 
     def __init__(self, root: Path, among: Sequence[Path] | None = None) -> None:
         """It looks `among` some files, or else at all the images below `root`."""

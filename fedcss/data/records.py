@@ -38,11 +38,14 @@ class RecordedData(OwnData):
     """The keys by which a manifest and folders say whose an image is."""
 
     columns: dict[Role, Name | None] = {}  # noqa: RUF012
-    """Which column is which, as in `{group: patient_id}`. A null says that there is none."""
+    """The table's own name for each kind of column, as in `{group: patient_id}`.
+
+    A null says that the table has no such column.
+    """
     metadata: LocalPath | None = None
     """A further table with a row for each image, which gives it more columns, such as `group`."""
     missing_groups: Literal["error", "separate"] = "error"
-    """With `separate`, an image whose group is not known is a group by itself."""
+    """Whether an image whose group is not known stops the run, or is a group by itself."""
 
     def read_listing(self, path: Path) -> tuple[Table, str]:
         """A table of images, and its column that names them."""

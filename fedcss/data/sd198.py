@@ -19,11 +19,19 @@ class SD198(Source):
 
     tasks = ("classification",)
     root: LocalPath
+    """The folder that holds the data set, as it was downloaded and unpacked."""
     duplicates: Literal["error", "drop", "keep"] = "keep"
-    """By default the set is used as it was published."""
+    """Whether copies of one picture that disagree stop the run, are dropped or are kept.
+
+    By default the set is used as it was published.
+    """
     first_rank: PositiveInt = 1
+    """The rank of the first class to use. The class with the most images has rank 1."""
     last_rank: PositiveInt | None = None
-    """Ranks 1 to 40 are Skin40. Classes of one size keep the order of classes.txt."""
+    """The rank of the last class to use, by number of images. Ranks 1 to 40 are Skin40.
+
+    Classes of one size keep the order of classes.txt.
+    """
 
     def catalogue(self, task: Task) -> list[Item]:
         names, files, labels = (

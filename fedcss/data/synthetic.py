@@ -54,8 +54,11 @@ class Synthetic(Source):
 
     tasks = ("segmentation", "classification")
     images: Annotated[int, Field(ge=1, le=1_000_000)] = 360
+    """How many images are generated in all."""
     sources: Annotated[int, Field(ge=1, le=26)] = 3
+    """How many hospitals the images seem to come from. The column `source` names them A, B, ..."""
     seed: NonNegativeInt = 0
+    """The seed that the images are generated from."""
 
     def class_names(self, task: Task) -> tuple[str, ...]:
         return tuple(LESIONS[task])

@@ -24,6 +24,8 @@ WORKBOOKS = (".xlsx", ".xlsm")
 
 @dataclass(frozen=True)
 class Table:
+    """A table of labels that has been read from a file, with every cell as text."""
+
     path: Path
     columns: dict[str, str]
     """Each column's folded name, with its spelling in the file."""

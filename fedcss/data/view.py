@@ -31,7 +31,11 @@ class Example:
 
 @dataclass(frozen=True)
 class View:
-    """Some of a site's examples."""
+    """Some of a site's images, which are decoded only on request.
+
+    A strategy gets one in place of the data. `examples` lists the images, `images` and `label_maps`
+    decode them, and `showing`, `take` and `chunks` give smaller views.
+    """
 
     site: str
     source: Source
@@ -39,9 +43,9 @@ class View:
     labelled: tuple[str, ...]
     """The classes that the site labels here, whether or not an example shows them."""
     corruption: tuple[str, int] | None = None
-    """A name and a severity."""
+    """The name and the severity of a corruption that is applied to the images."""
     passing: bool = False
-    """It is looked at once, so nothing of it is cached."""
+    """Whether the images are looked at only once, so that nothing of them is cached."""
 
     def __len__(self) -> int:
         return len(self.examples)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Progress:
+    """A report that a run has done `done` of its `total` stages, and what it is doing now."""
+
     run: str
     done: int
     total: int

@@ -12,7 +12,7 @@ Action = Literal["begin", "train", "mask", "validate", "remember", "evaluate"]
 
 @dataclass(frozen=True)
 class Request:
-    """From the server to one site."""
+    """A message from the server to one site, which says what to do and where the arrays are."""
 
     site: str
     client_index: int
@@ -40,7 +40,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
-    """From a site to the server."""
+    """A site's answer to a request: what it has uploaded, or why it has not."""
 
     kinds: tuple[str, ...] = ()
     """The kind of each payload that the site has put in a file."""

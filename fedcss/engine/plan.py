@@ -20,6 +20,8 @@ from fedcss.scenario.timeline import Step
 
 
 class Withheld(NamedTuple):
+    """A class whose statistics a site keeps to itself at one step, as it has too few groups."""
+
     step: int
     site: str
     label: str

@@ -13,9 +13,10 @@ from fedcss.store.run_folder import RunFolder
 
 @dataclass(frozen=True)
 class UploadRecord:
-    """Where a network is trained, it holds only a site's last payload of each kind in a step.
+    """The files in which a run keeps the uploads that its server has received.
 
-    A `client` is a site's position in the scenario, or `sum` for a secure sum.
+    Where a network is trained, they hold only a site's last payload of each kind in a step. A
+    `client` is a site's position in the scenario, or `sum` for a secure sum.
     """
 
     strategy: Strategy

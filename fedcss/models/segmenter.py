@@ -28,12 +28,15 @@ def enlarge(maps: Tensor, size: Sequence[int]) -> Tensor:
 
 
 class Prediction(NamedTuple):
+    """What a segmenter makes of a batch: its feature maps, and logits that are not yet enlarged."""
+
     maps: list[Tensor]
     """The encoder's maps, unless it is frozen, and then the head's."""
     small_logits: Tensor
-    """At the resolution of the head."""
+    """The logits at the resolution of the head: (images, classes, rows, columns)."""
 
     def logits(self, size: Sequence[int]) -> Tensor:
+        """Return the logits, enlarged to a height and a width."""
         return enlarge(self.small_logits, size)
 
 

@@ -28,7 +28,7 @@ class ReplaySamples(NamedTuple):
 class Replay(Options):
     """A generator of replay. Its fields are its keys under `strategy.replay`.
 
-    At the end of a step, each site picks its best images of each class and has them imitated.
+    At the end of a step, each site picks its best images of each class to generate from.
     fedcss labels the samples, keeps them at the site and mixes them into later batches. Write
     `generate`, or derive from `SingleImageGenerator` if one source at a time is enough.
     """
@@ -40,11 +40,15 @@ class Replay(Options):
     sources_per_class: PositiveInt = 2
     """How many images of each class the samples are generated from."""
     entropy_threshold: Annotated[float, Field(gt=0, le=1)] = 0.9
-    """A pixel is ignored once its entropy reaches this share of the highest possible."""
+    """A pixel of replay is ignored if the entropy of its label reaches this share of the maximum.
+    """
     batch_share: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The part of every batch that is replay. By default, its share of the site's examples."""
     mixing: Literal["batch", "pooled"] = "batch"
-    """MB-PR, or its ablation, in which replay is merely shuffled in with the current images."""
+    """`batch` puts a fixed share of replay in every batch, which is EndoCSS's MB-PR.
+
+    `pooled` merely shuffles replay in with the current images.
+    """
 
     @abstractmethod
     def generate(self, sources: "Tensor", seeds: Sequence[int], draws: int) -> ReplaySamples:

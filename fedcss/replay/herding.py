@@ -18,6 +18,8 @@ FILE = "exemplars-{}.safetensors"
 
 
 class Exemplars(NamedTuple):
+    """The real images that a site keeps of past classes, with their class indices."""
+
     images: Tensor
     labels: Tensor
     groups: Tensor

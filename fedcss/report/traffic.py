@@ -31,6 +31,8 @@ class Release(NamedTuple):
 
 @dataclass(frozen=True)
 class Traffic:
+    """What left the sites of one run and what they withheld, as its public tables record it."""
+
     result: Result
 
     @cached_property

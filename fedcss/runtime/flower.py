@@ -72,7 +72,7 @@ def server_app(
 
 
 class GridTransport:
-    """To simulated nodes: the n-th node stands in for the n-th site of every run."""
+    """Carries requests to simulated Flower nodes. The n-th node plays each run's n-th site."""
 
     backend = "ray"
     poll_seconds = 0.002
@@ -138,7 +138,7 @@ class GridTransport:
 
 
 class InlineTransport(GridTransport):
-    """To real SuperNodes. It waits until each site has one."""
+    """Carries requests and their arrays to real SuperNodes. It waits until each site has one."""
 
     backend = "superlink"
     poll_seconds = 0.25

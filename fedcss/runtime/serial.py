@@ -8,6 +8,8 @@ from fedcss.engine.messages import Answer, Reply, Request
 
 @dataclass
 class SerialTransport:
+    """Answers each site's request in this process, one after another."""
+
     answer: Answer
     backend: str = "serial"
     place: str = "local"

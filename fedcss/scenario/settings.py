@@ -184,6 +184,7 @@ class Model(Options):
     group_norm: Literal["head", "all"] | None = None
     """GroupNorm takes the place of BatchNorm in the `head`, or in `all` of the network."""
     whitening: Whitening | None = None
+    """A projection that decorrelates frozen features, for a classifier from statistics."""
 
     @field_validator("backbone")
     @classmethod

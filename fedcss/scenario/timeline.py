@@ -10,7 +10,7 @@ from fedcss.scenario.schema import Site
 
 @dataclass(frozen=True)
 class Step:
-    """The label space at one step."""
+    """One step of a run: its `index` from 0, and its `old`, `new` and all its `classes`."""
 
     index: int
     old: tuple[str, ...]

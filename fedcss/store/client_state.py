@@ -13,7 +13,11 @@ VERSIONS = 4
 
 @dataclass(frozen=True)
 class ClientState:
-    """The newest few versions are kept, and the last one of each step."""
+    """Arrays that a site carries from round to round, in a folder.
+
+    The newest few versions are kept, and the last one of each step, so that a repeated round finds
+    what it found before.
+    """
 
     folder: Path
 

@@ -102,7 +102,10 @@ _ENTRY = TypeAdapter(Entry)
 
 
 class Journal:
-    """A stage counts once its entry is written. Opening goes back to the newest whole model."""
+    """The checkpoints of a run, from which it resumes and its public tables are written.
+
+    A stage counts once its entry is written. Opening goes back to the newest whole model.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

@@ -22,7 +22,7 @@ SUM = "sum"
 
 @dataclass(frozen=True)
 class RunFolder:
-    """All but `private/` may be shown to anyone who may see the model."""
+    """The paths of a run's files. Whoever may see the model may see all but `private/`."""
 
     path: Path
 

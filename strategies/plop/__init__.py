@@ -17,7 +17,7 @@ LOGIT_SHARE = 0.05
 
 
 class PLOP(SegmentationMethod):
-    """The previous model labels the background where it is sure, and its features are distilled."""
+    """PLOP: the previous model labels the background where it is sure, and is distilled by POD."""
 
     distils = True
     balanced_start = True

@@ -38,13 +38,16 @@ class Ridge(FrozenMethod):
     sums_overlap = True
 
     features: Annotated[int, Field(ge=8, le=16384)] = 2048
-    """Random ReLU features of each patch."""
+    """The number of random ReLU features that each patch is expanded to."""
     penalty: PositiveFloat = 0.1
-    """Relative to the features' mean square."""
+    """The ridge penalty, as a share of the features' mean square."""
     balance: Fraction = 0.5
-    """A patch weighs its class's area to the power -balance."""
+    """How far rare classes are favoured: 0 weighs every patch the same, and 1 every class."""
     pseudo_labels: bool = False
-    """In a second round, sites hand over what seems to be of other sites' new classes."""
+    """Whether a second round moves patches that seem to show other sites' new classes to them.
+
+    Each site finds those in its own background, with the model of the other sites.
+    """
 
     def rounds(self, settings: Settings, step: Step) -> int:
         return 2 if self.pseudo_labels else 1
@@ -81,9 +84,9 @@ class RidgeClassifier(FeatureClassifier):
     uploads = (moments_kind("products"),)
 
     penalty: PositiveFloat = 0.03
-    """Relative to the features' mean square."""
+    """The ridge penalty, as a share of the features' mean square."""
     balance: Fraction = 1.0
-    """An image weighs its class's size to the power -balance."""
+    """How far rare classes are favoured: 0 weighs every image the same, and 1 every class."""
 
     def head(self, summaries: Sequence[Arrays], settings: Settings) -> Head:
         return learning.moments.ridge(summaries, self.balance, self.penalty)

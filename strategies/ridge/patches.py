@@ -42,7 +42,7 @@ def projection(settings: Settings, features: int, width: int) -> Tensor:
 
 
 class PatchClient(Client):
-    """A frame's weight is spread over its patches."""
+    """Sends the sums of a site's patches by class. A frame's weight is spread over its patches."""
 
     def __init__(self, method: FrozenMethod, context: ClientContext, width: int) -> None:
         self.method, self.context, self.width = method, context, width
@@ -127,6 +127,8 @@ class PatchClient(Client):
 
 
 class PatchPredictor(Predictor):
+    """Scores each patch by a linear classifier that is solved from the summed patches."""
+
     def __init__(
         self,
         settings: Settings,

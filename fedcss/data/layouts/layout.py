@@ -12,6 +12,8 @@ MOST_NAMED = 4
 
 @dataclass
 class Layout:
+    """What `init` has worked out about a folder: its task, and the keys that will read it."""
+
     task: Task
     data: dict[str, Any]
     """The keys of `data`."""

@@ -46,7 +46,7 @@ _RECORD = TypeAdapter(Record)
 
 
 class PredictionFolder:
-    """Nothing in it changes until every image has been predicted."""
+    """The folder that `predict` writes to. Nothing in it changes until every image is done."""
 
     def __init__(self, path: Path, model: str) -> None:
         self.path, self.model = path, model

@@ -41,7 +41,10 @@ SHORTEST_IDENTIFIER = 3
 
 @dataclass(frozen=True)
 class Redaction:
-    """Numbers, switches and fixed choices pass. Paths and free text do not."""
+    """Takes out of a scenario what could name a patient or a machine: paths and free text.
+
+    Numbers, switches and fixed choices stay.
+    """
 
     identifiers: set[str]
     """The names of the run's images, files and groups."""

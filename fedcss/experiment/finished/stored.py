@@ -21,6 +21,8 @@ from fedcss.store.run_folder import UNSCORED, RunFolder
 
 @dataclass(frozen=True)
 class StoredRun:
+    """A finished run or a bundle, for the commands that use it afterwards. Make one by `open`."""
+
     folder: RunFolder
     summary: dict[str, Any]
     trust: bool = False

@@ -119,6 +119,8 @@ def _class_or_name(plugin: Plugin, member: Options) -> object:
 
 @dataclass
 class Planner:
+    """Turns drafts into checked plans. The runs that it plans share one reading of their data."""
+
     where: Where
     catalog: DataCatalog = field(default_factory=DataCatalog)
 

@@ -30,6 +30,8 @@ _INSPECTIONS = TypeAdapter(list[Inspection])
 
 @dataclass(frozen=True)
 class Survey:
+    """What opening every file of one data set has shown: its items, and how they were read."""
+
     items: list[Item]
     remarks: list[str]
     """What a user should know about how the data were read."""

@@ -20,6 +20,8 @@ CHUNK, BATCH = 512, 32
 
 @dataclass(frozen=True)
 class Inference(Predictor):
+    """The predictor of a trained classifier. `read` picks the scores from the network's output."""
+
     network: Classifier
     read: Callable[[ClassifierOutput], Tensor] = attrgetter("logits")
 

@@ -32,6 +32,9 @@ from fedcss.scenario.timeline import Step
 from fedcss.store.cache import once
 from fedcss.store.client_state import ClientState
 
+AUXILIARY = "companion"
+"""The folder and the seed of the auxiliary module. Stored runs depend on this very word."""
+
 
 @dataclass(frozen=True)
 class SegmentationRecipe(Recipe):
@@ -115,11 +118,11 @@ class SegmentationClient(WeightsClient):
 
     @property
     def _auxiliary_state(self) -> ClientState:
-        return ClientState(self.context.storage / "companion")
+        return ClientState(self.context.storage / AUXILIARY)
 
     def _auxiliary(self, network: Segmenter, round_index: int) -> nn.Module | None:
         context = self.context
-        with global_seed(context.seed("companion")):
+        with global_seed(context.seed(AUXILIARY)):
             auxiliary = self.recipe.before_round(
                 network, context.step, seeded(context.seed(round_index, "method"))
             )

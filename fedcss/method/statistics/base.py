@@ -27,7 +27,12 @@ def moments_kind(*second: str) -> Kind:
 
 
 class FrozenMethod(Strategy):
-    """Sites read each arrival once, and send statistics named `<class key>/<field>`."""
+    """The base of every method that sends statistics of a frozen network's features.
+
+    Sites read each arrival once, and send arrays named `<class key>/<field>`. For classification,
+    derive from `FeatureClassifier` or `StatisticsMethod` instead, which supply the client and the
+    predictor.
+    """
 
     rereads = False
     sums_overlap: ClassVar[bool] = False

@@ -39,6 +39,8 @@ Summarise = Callable[[Tensor, Tensor, Settings], Arrays]
 
 
 class StatisticsClient(Client):
+    """Extracts the features of a site's new images, and sends a summary of each class."""
+
     def __init__(self, context: ClientContext, kind: Kind, summarise: Summarise) -> None:
         self.context, self.kind, self.summarise = context, kind, summarise
 

@@ -49,6 +49,8 @@ def _slot(*key: object) -> list[Any]:
 
 
 class FeaturePredictor(Predictor):
+    """Scores images by their frozen features, with a head solved from the classes' summaries."""
+
     def __init__(
         self,
         head: Callable[[Sequence[Arrays], Settings], Head],

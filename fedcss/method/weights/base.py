@@ -23,7 +23,11 @@ N = TypeVar("N", bound="Network")
 
 
 class WeightsMethod(Strategy, Generic[N]):
-    """Sites train a network, and the server aggregates their weights."""
+    """The base of every method whose sites train a network, which the server then aggregates.
+
+    Derive from `SegmentationMethod` or `ClassificationMethod` instead, which add the network, the
+    client and the predictor of a task. The hooks here are common to both.
+    """
 
     uploads: ClassVar[tuple[Kind, ...]] = (WEIGHTS,)
     """Without `WEIGHTS` among these kinds, each site trains a network of its own."""

@@ -15,12 +15,16 @@ class GPNN(SingleImageGenerator):
     """Each selected image rearranged from its own patches, with no training."""
 
     size: Side = 128
+    """Sources are reduced until their longer side has this many pixels."""
     coarsest: Annotated[int, Field(ge=7)] = 18
-    """The least side of the coarsest level."""
+    """The shorter side of the coarsest level of the pyramid has at least this many pixels."""
     noise: NonNegativeFloat = 0.75
-    """Added to the coarsest level, for pixels from 0 to 1."""
+    """The standard deviation of the noise on the coarsest level, where pixels run from 0 to 1."""
     alpha: PositiveFloat | None = None
-    """A small one favours using every patch. By default, plain nearest neighbours."""
+    """The smaller this is, the more a sample must use every patch of its source.
+
+    By default each patch simply takes its nearest neighbour.
+    """
 
     def sample(self, source: "Tensor", draws: int, random: "Generator") -> "Tensor":
         import torch

@@ -17,13 +17,19 @@ class SinDiffusion(Replay):
     """One small diffusion model for each selected image."""
 
     size: Side = 128
+    """Sources are reduced until their longer side has this many pixels."""
     iterations: PositiveInt = 2000
+    """The iterations of training for each source's diffusion model."""
     width: Annotated[int, Field(ge=8, multiple_of=8)] = 64
+    """The channels of the first level of the denoising U-Net."""
     batch_size: PositiveInt = 8
+    """The noised copies of the source in each iteration of training."""
     learning_rate: PositiveFloat = 5e-4
+    """The learning rate of the diffusion model."""
     sampling_steps: Annotated[int, Field(ge=1, le=1000)] = 100
+    """The denoising steps that make one sample."""
     start: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """Sampling starts from the source, noised this far. Below 1, it keeps the source's layout."""
+    """How far the source is noised before sampling starts. Below 1, samples keep its layout."""
 
     def generate(self, sources: "Tensor", seeds: Sequence[int], draws: int) -> ReplaySamples:
         from fedcss.replay.one_by_one import generate_each

@@ -17,14 +17,20 @@ class SinGAN(Replay):
     """One SinGAN for each selected image, as in EndoCSS."""
 
     preset: Preset = "fast"
+    """The size and schedule of each SinGAN: the `authors`', a `fast` one, or `tiny` for CPUs."""
     size: Side | None = None
-    """This and the next two override the preset."""
+    """The longer side of the finest level, in pixels. By default, the preset's."""
     iterations: PositiveInt | None = None
+    """The iterations of training at each level. By default, the preset's."""
     width: Annotated[int, Field(ge=8, multiple_of=8)] | None = None
+    """The most channels that a level has. By default, the preset's."""
     guide: NonNegativeInt | None = None
-    """Start from the source itself at up to this size, instead of learning the coarse levels."""
+    """Levels of up to this many pixels are not learnt, but are the source itself, reduced.
+
+    The site then keeps a real thumbnail of each source.
+    """
     start_level: NonNegativeInt = 1
-    """The coarsest level that gets fresh noise. From level 0 the layout changes too."""
+    """The coarsest level that gets fresh noise in a sample. With 0, the layout changes too."""
 
     @property
     def schedule(self) -> GanSchedule:

@@ -12,14 +12,14 @@ Preset = Literal["authors", "fast", "tiny"]
 
 @dataclass(frozen=True)
 class GanSchedule:
-    """The defaults are the authors'."""
+    """The size of a SinGAN and the length of its training. The defaults are the authors'."""
 
     size: int = 250
     """The longest side of the finest level."""
     iterations: int = 2000
-    """For each level."""
+    """The iterations of training at each level."""
     updates: int = 3
-    """Of the critic, and then of the generator, in each iteration."""
+    """The updates of the critic, and then of the generator, in each iteration."""
     width: int = 128
     """The most channels that a level has."""
     learning_rate: float = 5e-4
