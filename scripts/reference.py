@@ -120,7 +120,7 @@ def _one_or_many(array: Json) -> Json:
 
 def _group_schema(group: Group) -> Json:
     """Nothing is required, since a scenario may extend another."""
-    properties = {
+    properties: dict[str, Json] = {
         key: _value_schema(_annotation(group, key)) | {"description": meaning(group, key)}
         for key in group.model_fields
     }

@@ -129,8 +129,8 @@ def _of_the_network(scenario: Scenario) -> Iterator[Idle]:
         yield Idle(("training.views",), "it is for a frozen encoder", rates)
     if training.frozen_throughout() and training.views == 1:
         reason = "a frozen encoder with training.views: 1 sees each image only as it is"
-        deciders = ("training.views", "training.encoder_rate_factor")
-        yield Idle(("training.augmentations",), reason, deciders)
+        copies = ("training.views", "training.encoder_rate_factor")
+        yield Idle(("training.augmentations",), reason, copies)
 
 
 def _of_an_own_network(scenario: Scenario) -> Iterator[Idle]:
