@@ -141,7 +141,8 @@ class STSA(NCM):
         return model | Payload.of_classes("", rows).arrays
 
     def head(self, summaries, settings):
-        return lambda features: features.double() @ torch.stack([s["row"] for s in summaries]).T
+        rows = torch.stack([summary["row"] for summary in summaries])
+        return lambda features: features @ rows.to(features).T
 
 
 class PixelSums(SegmentationMethod):
