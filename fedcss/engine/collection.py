@@ -9,7 +9,7 @@ from fedcss.core.payloads import OF_KIND, WEIGHTS, Arrays, Kind
 from fedcss.engine import secure
 from fedcss.engine.channel import TOO_FEW_GROUPS, Channel, Upload
 from fedcss.engine.gate import part_name
-from fedcss.engine.plan import strategy_of
+from fedcss.engine.plan import masks_statistics, strategy_of
 from fedcss.method.statistics.base import FrozenMethod
 from fedcss.scenario.settings import Settings
 from fedcss.scenario.timeline import Step
@@ -17,14 +17,6 @@ from fedcss.store.arrays import save_arrays
 from fedcss.store.journal import Release
 
 ONLY_ONE_SITE = "only one site"
-
-
-def masks_statistics(settings: Settings) -> bool:
-    """Whether sites send statistics, and the server is to see only their sum."""
-    method = strategy_of(settings)
-    if settings.privacy.secure_aggregation:
-        return any(kind != WEIGHTS for kind in method.uploads)
-    return isinstance(method, FrozenMethod) and method.counts_first(settings)
 
 
 @dataclass(frozen=True)

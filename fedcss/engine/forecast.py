@@ -6,8 +6,7 @@ from fedcss.aggregators.base import aggregator_of
 from fedcss.core.labels import BACKGROUND
 from fedcss.core.payloads import WEIGHTS
 from fedcss.data.view import training_view
-from fedcss.engine.collection import masks_statistics
-from fedcss.engine.plan import Plan, privacy_terms, strategy_of
+from fedcss.engine.plan import Plan, masks_statistics, privacy_terms, strategy_of
 from fedcss.method.weights.base import WeightsMethod
 from fedcss.privacy.min_count import releasable
 from fedcss.scenario.options import Problem

@@ -27,12 +27,12 @@ from fedcss.core.payloads import (
 from fedcss.core.seeds import derive_seed
 from fedcss.engine import secure
 from fedcss.engine.channel import BUDGET_SPENT, Channel, Upload
-from fedcss.engine.collection import Collector, masks_statistics
+from fedcss.engine.collection import Collector
 from fedcss.engine.gate import Gate
 from fedcss.engine.ledger import secret_in
 from fedcss.engine.messages import Transport
 from fedcss.engine.own_models import own_model
-from fedcss.engine.plan import Plan, privacy_terms, strategy_of
+from fedcss.engine.plan import Plan, masks_statistics, privacy_terms, strategy_of
 from fedcss.engine.results import record_scores
 from fedcss.method.extras import ExtendedServer
 from fedcss.method.records import UploadRecord

@@ -12,6 +12,7 @@ from fedcss.data.partition import ClientData
 from fedcss.data.source import Item, Source, readable_digest, source_of
 from fedcss.data.view import Example, View, training_view
 from fedcss.method.protocol import Strategy
+from fedcss.method.statistics.base import FrozenMethod
 from fedcss.privacy.accounting import Terms
 from fedcss.privacy.min_count import releasable
 from fedcss.scenario.schema import Scenario, Site
@@ -31,6 +32,14 @@ def strategy_of(settings: Settings) -> Strategy:
     """Return the algorithm that a scenario's `strategy` stands for."""
     assert isinstance(settings.strategy, Strategy)
     return settings.strategy.resolved(settings)
+
+
+def masks_statistics(settings: Settings) -> bool:
+    """Whether sites send statistics, and the server is to see only their sum."""
+    method = strategy_of(settings)
+    if settings.privacy.secure_aggregation:
+        return any(kind != WEIGHTS for kind in method.uploads)
+    return isinstance(method, FrozenMethod) and method.counts_first(settings)
 
 
 def privacy_terms(settings: Settings, steps: Sequence[Step]) -> Terms | None:

@@ -69,8 +69,9 @@ def _of_network(context: ClientContext, network: Network) -> Arrays:
 
 def _means(maps: Tensor, inside: Tensor) -> Tensor:
     """The mean of each image's maps over some of its pixels, for the images that have any."""
+    height, width = maps.shape[2:]
     shown = inside.flatten(1).any(1).nonzero()[:, 0]
-    areas = F.adaptive_avg_pool2d(on_device(inside[shown, None].float()), maps.shape[2:])
+    areas = F.adaptive_avg_pool2d(on_device(inside[shown, None].float()), (height, width))
     return (maps[on_device(shown)] * areas).sum((2, 3)) / areas.sum((2, 3))
 
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from fedcss.core.payloads import Arrays, prefixed, under
 from fedcss.device import within
-from fedcss.engine.collection import masks_statistics
-from fedcss.engine.plan import strategy_of
+from fedcss.engine.plan import masks_statistics, strategy_of
 from fedcss.experiment.living.agreement import have_the_same_images
 from fedcss.experiment.living.seeding import Inheritance
 from fedcss.method.extras import ExtendedServer
