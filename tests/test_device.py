@@ -56,6 +56,7 @@ VARIANTS = [
     ("segmentation-ridge", PRIVATE),
     ("classification-gmm", {"strategy.em_rounds": 2}),
     ("classification-gmm", PRIVATE | {"model.whitening.components": 4, "data.split.public": 0.3}),
+    ("segmentation-mib", {"model": VIT["model"] | {"layers": 1, "decoder": "unet", "adapter": {}}}),
     ("classification-icarl", EVERY_TERM | {"strategy.classifier": "nearest_mean"}),
 ]
 AUDITED = (0, 6, 8, 10)

@@ -13,6 +13,7 @@ import fedcss
 
 UNET = Path(__file__).parents[1] / "docs/examples/unet.py"
 PYRAMID = """
+import torch
 from safetensors.torch import load_file
 from torch import nn
 
@@ -23,6 +24,7 @@ class Pyramid(nn.Module):
     def __init__(self, stem: LocalPath, width: int = 4):
         super().__init__()
         self.file = stem
+        self.register_buffer("mean", torch.full((3, 1, 1), 0.5))
         self.stem = nn.Sequential(nn.Conv2d(3, 4, 3, 2, 1), nn.BatchNorm2d(4)).requires_grad_(False)
         self.body = nn.Sequential(nn.Conv2d(4, width, 3, 2, 1), nn.BatchNorm2d(width), nn.ReLU())
 
@@ -30,7 +32,7 @@ class Pyramid(nn.Module):
         self.stem[0].load_state_dict(load_file(self.file))
 
     def forward(self, images):
-        fine = self.stem(images)
+        fine = self.stem(images - self.mean)
         fine.view(len(fine), -1)  # This fails on a map that is laid out channels-last.
         return [fine, self.body(fine)]
 """
@@ -80,7 +82,7 @@ def test_what_a_module_freezes_is_loaded_and_never_sent(tmp_path, base, strategy
     assert final["encoder.backbone.body.1.running_mean"].count_nonzero() == 6
     sent = {n for path in result.path.glob("private/record/*") for n in load_file(path)}
     assert "encoder.backbone.body.0.weight" in sent
-    assert not [name for name in sent if ".stem." in name]
+    assert not [name for name in sent if ".stem." in name or name.endswith(".mean")]
 
     bundle = fedcss.export(result, tmp_path / "bundle")
     for name in ("stem.safetensors", "pyramid.py"):

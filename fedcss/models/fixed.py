@@ -39,4 +39,5 @@ def completed(model: Arrays, network: Network, strategy: Builder, settings: Sett
         fixed = first_network(build, settings.seed).fixed()
         _LATEST.clear()
         _LATEST[key] = fixed
-    return fixed | model
+    buffers = dict(network.named_buffers())  # A forward pass may write to one.
+    return {name: a.clone() if name in buffers else a for name, a in fixed.items()} | model

@@ -38,23 +38,36 @@ class Encoder(nn.Module):
     """How fast it should learn when pretrained, relative to the head."""
     layout: torch.memory_format = torch.channels_last
     """How the network's convolutions are laid out in memory."""
-    fixed_layers: tuple[nn.Module, ...] = ()
-    """The layers whose parameters were all frozen when the network was made."""
+    fixed_norms: tuple[nn.Module, ...] = ()
+    """The BatchNorm layers that were frozen when the network was made."""
+
+    def fix_what_is_frozen(self) -> set[str]:
+        """Name the backbone's arrays that training leaves alone, and stop its frozen norms.
+
+        They are the frozen parameters, and all buffers but the statistics of a norm that trains.
+        """
+        backbone, place = self.backbone, "encoder.backbone"
+        parameters = backbone.named_parameters(place, remove_duplicate=False)
+        names = {name for name, array in parameters if not array.requires_grad}
+        self.fixed_norms = tuple(filter(_is_frozen_norm, backbone.modules()))
+        for prefix, layer in backbone.named_modules(prefix=place, remove_duplicate=False):
+            if _is_frozen_norm(layer) or not hasattr(layer, "running_mean"):
+                names.update(name for name, _ in layer.named_buffers(prefix, recurse=False))
+        return names
 
     def train(self, mode: bool = True) -> Self:
         """Switch to training, except that a frozen BatchNorm keeps its statistics."""
         super().train(mode)
-        for layer in self.fixed_layers:
-            if hasattr(layer, "running_mean"):
-                layer.eval()
+        for norm in self.fixed_norms:
+            norm.eval()
         return self
 
 
 class Network(nn.Module):
     """An encoder, a head, and a classifier that has one row of weights for each class's name.
 
-    Its logits follow the order of `classes`. What is frozen in the encoder when the network is
-    made, as everything but an adapter is, is `fixed`: it is never trained or sent.
+    Its logits follow the order of `classes`. The weights under an adapter, and those that a
+    user's module has frozen, are `fixed`: they are never trained or sent.
     """
 
     def __init__(
@@ -72,12 +85,7 @@ class Network(nn.Module):
         if model.adapter:
             add_lora(encoder.backbone, model.adapter)
             encoder.rate_factor = RATE_FACTOR
-        encoder.fixed_layers = tuple(filter(_is_frozen, encoder.modules()))
-        parameters = encoder.named_parameters("encoder", remove_duplicate=False)
-        self._fixed = {name for name, array in parameters if not array.requires_grad}
-        for prefix, layer in encoder.named_modules(prefix="encoder", remove_duplicate=False):
-            if _is_frozen(layer):
-                self._fixed.update(name for name, _ in layer.named_buffers(prefix, recurse=False))
+        self._fixed = encoder.fix_what_is_frozen() if model.adapter or model.network else set()
 
     @property
     def rows(self) -> Tensor:
@@ -115,9 +123,9 @@ class Network(nn.Module):
         return [*modules, nn.ParameterList(self.parameters(recurse=False))]
 
 
-def _is_frozen(layer: nn.Module) -> bool:
-    own = list(layer.parameters(recurse=False))
-    return bool(own) and not any(array.requires_grad for array in own)
+def _is_frozen_norm(layer: nn.Module) -> bool:
+    gain = getattr(layer, "weight", None) if hasattr(layer, "running_mean") else None
+    return gain is not None and not gain.requires_grad
 
 
 def _separate(named: Iterable[tuple[str, Tensor]]) -> Arrays:
