@@ -107,6 +107,12 @@ def test_a_decoder_composes_with_methods_and_defences(tmp_path, decoder, changes
     assert ("encoder" in moved) == (decoder != "fpn") and "head" in moved
 
 
+def test_check_refuses_a_backbone_without_feature_maps(tmp_path, monkeypatch):
+    monkeypatch.delattr(timm.models.ConvNeXt, "forward_intermediates")
+    with pytest.raises(fedcss.InputError, match="timm gives no feature maps of test_convnext"):
+        fedcss.check(tiny.write(tmp_path, SEGMENTATION, model=random_model("test_convnext")))
+
+
 @pytest.mark.parametrize(
     ("model", "changes", "cause"),
     [

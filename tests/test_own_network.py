@@ -1,6 +1,8 @@
 """A user's own nn.Module trains in both tasks, and `check` says what is wrong with a faulty one."""
 
+import re
 import textwrap
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -59,6 +61,17 @@ def test_an_own_unet_learns_with_a_dice_loss(tmp_path):
     (result,) = fedcss.run(UNET.with_suffix(".yaml"), tmp_path, backend="serial", progress=False)
     scores = result.metrics.query("step == 1 and site == 'all' and metric == 'iou'")
     assert scores.set_index("class").value[["polyp", "ulcer"]].min() > 20
+
+
+def test_the_manuals_modules_pass_the_check_in_both_tasks(tmp_path):
+    page = (UNET.parents[1] / "plugins/networks.md").read_text("utf-8")
+    small, probe = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "small.py").write_text(small)
+    (tmp_path / "probe.py").write_text(probe)
+    networks = {"name": "small.py", "width": 32}, {"name": "probe.py", "weights": "w.safetensors"}
+    for base, network in product((SEGMENTATION, TRAINED), networks):
+        (plan,) = fedcss.check(tiny.write(tmp_path, base, model={"network": network}))
+        assert plan.scenario.model.network.create()(torch.zeros(1, 3, 32, 32)).shape[1] in (32, 64)
 
 
 @pytest.mark.parametrize(

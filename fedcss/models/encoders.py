@@ -3,7 +3,7 @@
 from typing import Any, TypeVar
 
 import timm
-from timm.models import FeatureHookNet, ResNet
+from timm.models import ResNet
 from torch import Tensor, nn
 
 from fedcss.core.errors import InputError
@@ -80,15 +80,11 @@ class TimmEncoder(MapEncoder):
         self.strides = [strides[at] for at in self.indices]
         self.rate_factor = 0.02 if self.plain else 0.2
         self.normalise = Normalise(backbone)
-        if not hasattr(backbone, "forward_intermediates"):
-            backbone = FeatureHookNet(backbone, tuple(self.indices), no_rewrite=True)
-        elif not self.plain:  # The layers after the last map would be sent, and never used.
+        if not self.plain:  # The layers after the last map would be sent, and never used.
             backbone.prune_intermediate_layers(self.indices, prune_norm=True)
         self.backbone = backbone
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        if isinstance(self.backbone, FeatureHookNet):
-            return self.backbone(self.normalise(images))
         return self.backbone.forward_intermediates(
             self.normalise(images), indices=self.indices, norm=self.plain, intermediates_only=True
         )
@@ -110,7 +106,7 @@ def build_encoder(model: Model, image_size: Size, *, load: bool) -> MapEncoder:
     backbone = (_dilated if dilated else create_backbone)(model, image_size, load=load)
     if dilated and timm.models.model_entrypoint(model.timm_name).__module__ == ResNet.__module__:
         return ResNetEncoder(backbone, model.output_stride)
-    if not getattr(backbone, "feature_info", None):
+    if not hasattr(backbone, "forward_intermediates"):
         raise InputError(
             f"model.backbone: timm gives no feature maps of {model.timm_name}, which segmentation "
             "needs; choose another backbone"

@@ -1,6 +1,7 @@
 """A user's own module as the encoder of a network, in either task."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -87,8 +88,8 @@ class OwnPooledEncoder(OwnEncoder):
         return features.mean((2, 3)) if features.ndim == 4 else features
 
 
-def _listed(output: Tensor | Sequence[Tensor]) -> list[Tensor]:
-    return list(output) if isinstance(output, list | tuple) else [output]  # type: ignore[list-item]
+def _listed(output: Any) -> list[Tensor]:
+    return list(output) if isinstance(output, list | tuple) and output else [output]
 
 
 def _is_of_image(grid: Sequence[int], height: int, width: int) -> bool:
@@ -108,7 +109,7 @@ def _output_shapes(factory: NetworkFactory, image_size: Size) -> list[torch.Size
         if any(map(nn.parameter.is_lazy, module.parameters())):
             raise InputError(f"model.network: {name} has lazy layers; give them their input sizes")
         outputs = _listed(module.eval()(torch.zeros(IMAGES, 3, *sides(image_size))))
-    for output in outputs or [None]:
+    for output in outputs:
         if not (isinstance(output, Tensor) and output.is_floating_point()):
             kind = output.dtype if isinstance(output, Tensor) else type(output).__name__
             raise InputError(

@@ -116,8 +116,8 @@ def _of_the_network(scenario: Scenario) -> Iterator[Idle]:
         if scenario.model.group_norm == "head":
             yield Idle(("model.group_norm",), "a classifier has no head to normalise", STRATEGY)
         keys = ("model.head_width", "model.output_stride", "training.loss_stride", "training.views")
-        yield Idle((*keys, "training.dice_weight"), "it is for segmentation", STRATEGY)
-        yield Idle(("model.decoder",), "it is for segmentation", STRATEGY)
+        others = ("model.decoder", "training.dice_weight")
+        yield Idle((*keys, *others), "it is for segmentation", STRATEGY)
         yield Idle(("model.layers",), "a trained classifier reads the last layer alone", STRATEGY)
         return
     if decoder not in (None, "light"):
