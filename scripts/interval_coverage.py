@@ -7,6 +7,7 @@ A patient has 1 to 12 images, whose difficulty is mostly the patient's. The five
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import expit
 
 from fedcss.metrics.intervals import Floats, Uncertainty, group_sums, ratios
@@ -14,7 +15,7 @@ from fedcss.metrics.intervals import Floats, Uncertainty, group_sums, ratios
 PREVALENCE = (0.45, 0.25, 0.15, 0.1, 0.05)
 PATIENTS = (40, 100, 400)
 
-Model = Callable[[Floats, Floats], tuple[Floats, Floats | int]]
+Model = Callable[[Floats, Floats], tuple[NDArray[np.floating], Floats | int]]
 """From how easy and how large each lesion is, to its image's score from 0 to 1, and its weight."""
 
 MODELS: dict[str, Model] = {

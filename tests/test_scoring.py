@@ -136,6 +136,19 @@ def test_no_mean_in_a_bundle_nor_a_difference_of_means_rests_on_few_images(run, 
     assert bundle.metrics.low.notna().any()
 
 
+@pytest.mark.parametrize("metric", ["miou", "miou_foreground", "image_dice"])
+def test_a_paired_difference_of_masks_is_that_of_the_runs_scores(run, tmp_path, metric):
+    other = RunFolder(shutil.copytree(run.path, tmp_path / "other"))
+    for table in other.path.glob("private/sites/*/scores/1-test.csv"):
+        rows = pd.read_csv(table)
+        rows.assign(hit_pixels=0, image_dice=0 * rows.image_dice).to_csv(table, index=False)
+    sides = [RunFolder(run.path)], [other]
+    assert paired_difference(*sides, metric).value == pytest.approx(run.final[metric])
+    at_north = paired_difference(*sides, metric, "north")
+    assert at_north.value == pytest.approx(run.scores[1, "north", "all", metric])
+    assert at_north.groups == 21 and paired_difference(*sides, metric, "abroad") is None
+
+
 def test_a_small_mean_hides_behind_the_next_smallest():
     groups = {
         (site, "a"): {f"{site}{n}" for n in range(len(site))} for site in ("x", "yyy", "zzzz")
@@ -190,6 +203,9 @@ def test_a_paired_test_needs_the_same_images_and_the_private_tables(folds, tmp_p
     assert halved.value == pytest.approx(found.value / 2)
     assert paired_difference([first, second], [second, first], "accuracy").value == 0
     assert paired_difference([first], [second], "accuracy") is None
+    table.write_text("image,group,class,predicted\nx,y\n")
+    with pytest.raises(fedcss.InputError, match=r"1-test\.csv: damaged"):
+        paired_difference([first], [other], "accuracy")
     shutil.rmtree(other.private)
     assert paired_difference([first], [other], "accuracy") is None
     other.sums(1, "north").write_bytes(b"")

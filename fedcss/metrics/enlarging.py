@@ -28,7 +28,7 @@ def enlarged_labels(scores: NDArray[np.floating], height: int, width: int) -> ND
     for start in range(0, len(pending), most):
         y, x = np.divmod(pending[start : start + most], width)
         upper, lower = (
-            _between(*(by_pixel.take(row + side[x], 0) for side in (left, right)), across[x])
+            _between(by_pixel.take(row + left[x], 0), by_pixel.take(row + right[x], 0), across[x])
             for row in (above[y] * top.shape[1], below[y] * top.shape[1])
         )
         labels[y, x] = _between(upper, lower, down[y]).argmax(1)
@@ -40,7 +40,11 @@ def _neighbours(
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float32]]:
     """For each new pixel of a line, find the two old ones around it, and the second's weight."""
     places = ((np.arange(new) + 0.5) * old / new - 0.5).clip(0, old - 1)
-    return np.floor(places).astype(int), np.ceil(places).astype(int), np.float32(places % 1)
+    return (
+        np.floor(places).astype(int),
+        np.ceil(places).astype(int),
+        (places % 1).astype(np.float32),
+    )
 
 
 def _between(

@@ -7,6 +7,7 @@ import numpy as np
 
 from fedcss.core.labels import ALL, BACKGROUND
 from fedcss.metrics.intervals import FEWEST_GROUPS, Floats
+from fedcss.metrics.tallies import COUNTS
 
 Row = Mapping[str, str]
 """A row of a site's private table of single images."""
@@ -72,8 +73,8 @@ def _terms(row: Row, metric: str) -> tuple[float, float, bool] | None:
     """What an image adds to a class's numerator and denominator, and whether the class needs it."""
     if metric in ("mean_class_recall", "accuracy") and "predicted" in row:
         return 100 * (row["class"] == row["predicted"]), 1, True
-    if metric in ("miou", "miou_foreground") and "hit_pixels" in row:
-        hits, true, found = (int(row[f"{kind}_pixels"]) for kind in ("hit", "true", "predicted"))
+    if metric in ("miou", "miou_foreground") and COUNTS[0] in row:
+        hits, true, found = (float(row[column]) for column in COUNTS)
         counted = metric == "miou" or row["class"] != BACKGROUND
         return (100 * hits, true + found - hits, true > 0) if counted else None
     return (float(row[metric]), 1, True) if row.get(metric) else None

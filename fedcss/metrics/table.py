@@ -54,8 +54,8 @@ def score_table(
     rows = []
     for part, prefix in PREFIXES.items():
         scores = [score for step in steps for score in known[step.index][part]]
-        for index, site, label, metric, *numbers in (*scores, *over_time(task, steps, scores)):
-            rows.append(Score(index, site, label, prefix + metric, *numbers))
+        for index, site, label, metric, value, *ends in (*scores, *over_time(task, steps, scores)):
+            rows.append(Score(index, site, label, prefix + metric, value, *ends))
     order = {site: at for at, site in enumerate((ALL, *sites))}
     return sorted(rows, key=lambda row: (row.step, order[row.site]))
 

@@ -22,6 +22,10 @@ from fedcss.metrics.ranking import histogram, merged
 from fedcss.metrics.sums import CONFUSION, PERCENTAGE, QUANTITY, RANKING, Sums, add
 
 FALSE_ALARM_RATE = "false_alarm_rate"
+NAMES = ("image", "group", "class", "predicted")
+"""The columns of a private table that hold text."""
+COUNTS = ("hit_pixels", "true_pixels", "predicted_pixels")
+"""The columns of a private table that count a class's pixels in one image, at the model's size."""
 GROUPS_AT_ONCE = 4096
 Labels = NDArray[np.integer]
 
@@ -95,8 +99,7 @@ class SegmentationTally(Tally):
 
     @property
     def header(self) -> list[str]:
-        counts = ("hit_pixels", "true_pixels", "predicted_pixels")
-        return ["class", *counts, *(metric.key for metric in self.metrics), FALSE_ALARM_RATE]
+        return ["class", *COUNTS, *(metric.key for metric in self.metrics), FALSE_ALARM_RATE]
 
     def rows(self) -> Iterator[tuple[int, Sequence[object]]]:
         for at in range(self.done):

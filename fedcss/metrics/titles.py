@@ -7,6 +7,7 @@ from fedcss.metrics.base import PER_CENT, Metric
 from fedcss.metrics.per_image import SHIPPED_METRICS
 from fedcss.metrics.sums import PREFIXES
 from fedcss.metrics.table import SITE_SPREAD, WORST_SITE
+from fedcss.metrics.tallies import COUNTS, FALSE_ALARM_RATE, NAMES
 
 
 class Description(NamedTuple):
@@ -28,7 +29,7 @@ DESCRIPTIONS = {
     "miou_foreground": Description("mIoU without background"),
     "dice": Description("Dice"),
     **{key: Description.of(metric) for key, metric in SHIPPED_METRICS.items()},
-    "false_alarm_rate": Description("False alarms", higher_is_better=False),
+    FALSE_ALARM_RATE: Description("False alarms", higher_is_better=False),
     "recall": Description("Sensitivity (recall)"),
     "mean_class_recall": Description("Mean class recall"),
     "accuracy": Description("Accuracy"),
@@ -62,4 +63,4 @@ def describe(metric: str, plug_ins: Mapping[str, Mapping[str, Any]] | None = Non
 
 def is_reserved(key: str) -> bool:
     """Say whether the tables already use a name, so that a user's metric cannot have it."""
-    return key in DESCRIPTIONS or key.startswith(tuple(QUALIFIERS))
+    return key in (*DESCRIPTIONS, *NAMES, *COUNTS) or key.startswith(tuple(QUALIFIERS))

@@ -9,6 +9,7 @@ from pathlib import Path
 from fedcss.core.errors import InputError
 from fedcss.core.labels import ALL
 from fedcss.metrics.paired import Difference, Row, compare
+from fedcss.metrics.tallies import NAMES
 from fedcss.store.files import read_csv
 from fedcss.store.run_folder import RunFolder
 
@@ -28,7 +29,7 @@ def final_rows(folder: RunFolder, part: str) -> dict[str, list[dict[str, str]]]:
     tables = {site: image_table(path, last, part) for site, path in folders.items()}
     if not all(map(Path.is_file, tables.values())):
         return {}
-    return {site: read_csv(path) for site, path in tables.items()}
+    return {site: _read(path) for site, path in tables.items()}
 
 
 def paired_difference(
@@ -40,18 +41,23 @@ def paired_difference(
     and the others are pooled, as folds are. The result is None if a run lacks its private tables,
     if the sides tested different images, or if `compare` gives none.
     """
+    first, second = (_by_images(side, site) for side in (these, those))
+    if first.keys() != second.keys() or frozenset() in first:
+        return None
+    repeats = (zip_longest(*side.values(), fillvalue=()) for side in (first, second))
+    mine, theirs = ([list(chain(*folds)) for folds in side] for side in repeats)
+    return compare(mine, theirs, metric)
+
+
+def _read(path: Path) -> list[dict[str, str]]:
     try:
-        first, second = (_by_images(side, site) for side in (these, those))
-        if first.keys() != second.keys() or frozenset() in first:
-            return None
-        repeats = (zip_longest(*side.values(), fillvalue=()) for side in (first, second))
-        mine, theirs = ([list(chain(*folds)) for folds in side] for side in repeats)
-        return compare(mine, theirs, metric)
+        rows = read_csv(path)
+        for row in rows:
+            _ = row["image"], row["group"], row["class"]
+            _ = [float(cell) for column, cell in row.items() if cell and column not in NAMES]
     except (AttributeError, KeyError, ValueError, csv.Error):
-        runs = ", ".join(str(folder.path) for folder in (*these, *those))
-        raise InputError(
-            f"a table in private/sites/*/scores is damaged, in one of {runs}"
-        ) from None
+        raise InputError(f"{path}: damaged") from None
+    return rows
 
 
 def _by_images(

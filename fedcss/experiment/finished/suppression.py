@@ -95,8 +95,8 @@ class Suppression:
         """
         if not self.holdings:
             where = {"step": self._last_step, "site": ALL, "class": ALL}
-            scores = self.final_scores()["final"].items()
-            return [where | {"metric": metric, "value": str(value)} for metric, value in scores]
+            final = self.final_scores()["final"].items()
+            return [where | {"metric": metric, "value": str(value)} for metric, value in final]
         rows = self.result.rows("metrics")
         scores = [(*_scored(row), row["class"]) for row in rows]
         hidden = {one for one in scores if one[2] in self._classes and not self._shows_score(*one)}
