@@ -15,8 +15,9 @@ from fedcss.store.files import read_csv
 
 TUTORIAL = (Path(__file__).parent.parent / "docs" / "tutorial.md").read_text("utf-8")
 SMALL = {
-    "vit_small_patch14_dinov2.lvd142m, layers: 3": "test_resnet, pretrained: false",
-    "224": "96",
+    "vit_small_patch14_dinov2.lvd142m": "test_resnet, pretrained: false",
+    "{name: ridge}": "{name: ridge, features: 64}",
+    "224": "64",
 }
 
 
@@ -29,7 +30,8 @@ def test_the_second_half_of_the_tutorial_runs_as_written(tmp_path, monkeypatch):
     """With a small network in place of the one that would be downloaded, and fewer updates."""
     monkeypatch.chdir(tmp_path)
     exec(blocks("python")[0], {})
-    Path("compare.yaml").write_text(blocks("yaml")[0].replace("updates: 10", "updates: 1"))
+    short = "rounds: 1, updates: 1, batch_size: 4, views: 1"
+    Path("compare.yaml").write_text(blocks("yaml")[0].replace("rounds: 4, updates: 10", short))
     for line in "".join(blocks("sh")).splitlines():
         command, *arguments = shlex.split(line, comments=True)[1:]
         if "needs" in line:
@@ -58,6 +60,9 @@ def test_the_second_half_of_the_tutorial_runs_as_written(tmp_path, monkeypatch):
     evaluated = polyps("ridge-abroad")
     assert "image_dice" in evaluated
     assert evaluated.items() <= polyps("comparison/compare+strategy=ridge").items()
+    table = Path(re.search(r"`(comparison/\S+\.tex)`", TUTORIAL)[1]).read_text()
+    assert "abroad (external)" in table
+    assert f"{float(evaluated['image_dice']):.1f}" in table
 
 
 def two_sets(folder, **more):

@@ -14,7 +14,7 @@ from fedcss.core.machine import cpu_count, gpu_count
 from fedcss.core.payloads import Arrays, added, under
 from fedcss.core.version import VERSION
 from fedcss.device import arithmetic, versions
-from fedcss.engine.plan import Plan, privacy_terms
+from fedcss.engine.plan import Plan, privacy_terms, strategy_of
 from fedcss.metrics.calibration import PLAIN, TEMPERATURES, best_temperature, calibration_error
 from fedcss.metrics.history import Score, score_step
 from fedcss.metrics.per_image import SHIPPED_METRICS, metrics_of
@@ -140,9 +140,11 @@ def _scores(
         return {part: {CONFUSION: np.array(parts[part])} for part in PREFIXES}
 
     task, groups = plan.scenario.task, plan.scenario.evaluation.groups
-    scores = score_table(
-        task, plan.steps[: len(closed)], plan.scored, sums_of, groups, plan.external, known
-    )
+    sites = plan.scored
+    if closed and strategy_of(plan.scenario).pooled:  # An early version scored it at one site.
+        sites = tuple(closed[0].confusions)
+    steps = plan.steps[: len(closed)]
+    scores = score_table(task, steps, sites, sums_of, groups, plan.external, known)
     return sorted([*scores, *_calibration(closed)], key=lambda score: score.step)
 
 
