@@ -58,6 +58,21 @@ class Archive(Source):
     def image(self, item):
         return Image.fromarray(np.load(self.file)[int(item.columns["Row"])] // FACTOR)
 """
+WEIGHTING = """
+from fedcss.aggregators.fedavg import FedAvg
+
+class Favouring(FedAvg):
+    def weight(self, update):
+        return {"a": 0.3, "b": 0.1}[update.site]
+"""
+GENERATOR = """
+from fedcss.replay.single_image import SingleImageGenerator
+from helper import FACTOR
+
+class Dimmed(SingleImageGenerator):
+    def sample(self, source, draws, random):
+        return FACTOR * source.expand(draws, *source.shape)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -305,6 +320,25 @@ def test_check_names_a_plug_ins_mistake(tmp_path, key, text, cause):
     keys = {"format": "mine.py", "file": "all.npy"} if key == "data" else "mine.py"
     with pytest.raises(fedcss.InputError, match=cause):
         fedcss.check(BASE | {key: keys})
+
+
+def test_an_own_weighting_by_site_holds_under_secure_aggregation(tmp_path):
+    write(tmp_path, rule=WEIGHTING)
+    arrivals = {"share": 0.5, "arrivals": [{"step": 0, "classes": ["nevus", "melanoma"]}]}
+    keys = {"sites": {"a": arrivals, "b": arrivals}, "aggregation": "rule.py"}
+    plain = tiny.model_of(run(**keys))
+    secure = tiny.model_of(run("secure", **keys, privacy={"secure_aggregation": True}))
+    torch.testing.assert_close(secure, plain, atol=1e-4, rtol=0)
+
+
+def test_an_edited_generator_is_not_served_from_the_cache(tmp_path):
+    def sample(factor):
+        write(tmp_path, mine=GENERATOR, helper=f"FACTOR = {factor}")
+        keys = tiny.SEGMENTATION | {"strategy": {"name": "mib", "replay": "mine.py"}}
+        replay = fedcss.load_scenario(keys).strategy.replay
+        return replay.generate(torch.full((1, 3, 32, 32), 200).byte(), [0], 2).samples.unique()
+
+    assert [sample(factor).tolist() for factor in (0.5, 0.25, 2)] == [[100], [50], [255]]
 
 
 def test_an_aggregator_that_returns_a_wrong_shape_is_stopped(tmp_path):

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from fedcss.aggregators.base import Aggregator, Update
+from fedcss.core.labels import ALL
 from fedcss.core.payloads import Arrays
 
 ALIGNMENT = 64
@@ -22,7 +23,7 @@ class FedAvg(Aggregator):
         return self.mean(updates)
 
     def weight(self, update: Update) -> float:
-        """Return how much one site counts in the mean."""
+        """Return how much one site counts in the mean. For a secure sum, the site calls this."""
         return update.count if self.weighting == "images" else 1
 
     def mean(self, updates: Iterable[Update]) -> Arrays:
@@ -30,7 +31,7 @@ class FedAvg(Aggregator):
         means: Arrays = {}
         totals: dict[str, float] = defaultdict(int)
         for update in updates:
-            if not (weight := self.weight(update)):
+            if not (weight := 1 if update.site == ALL else self.weight(update)):
                 continue
             for name in (arrays := update.arrays):
                 totals[name] += weight

@@ -7,7 +7,7 @@ payloads of a round go into one sum, in which all but the first declared kind pr
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -85,7 +85,7 @@ def hold_back(
         own = {name: array for name, array in terms.items() if array.any()}
         if made.kind == WEIGHTS.name:
             assert isinstance(settings.aggregation, FedAvg)
-            weight = settings.aggregation.weight(update_of(released))
+            weight = settings.aggregation.weight(update_of(replace(released, sender=request.site)))
             trained = made.arrays.keys() & model.keys() if weight else ()
             own = {n: model[n] for n in trained if not made.arrays[n].cpu().equal(model[n])}
             layout = addends.weighted(strategy.moving(settings, model, step), 1)
