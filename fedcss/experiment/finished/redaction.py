@@ -15,7 +15,7 @@ from pydantic_core import to_jsonable_python
 
 from fedcss.audit.layout import without_counts
 from fedcss.core.version import is_plug_in
-from fedcss.experiment.planning.plugins import name_of, rename_plugins
+from fedcss.experiment.planning.plugins import rename_plugins
 from fedcss.scenario.document import spell
 from fedcss.scenario.schema import Arrival, Population, Scenario, Site
 from fedcss.scenario.settings import Adapter, Data, Evaluation, Model, Named
@@ -56,7 +56,7 @@ class Redaction:
         document = self._options(scenario, words=False)
         if file := scenario.model.file:
             document["model"]["backbone"] = f"data/backbone{file.suffix}"
-        rename_plugins(document, scenario, lambda plugin, one: Path(name_of(plugin, one)).name)
+        rename_plugins(document, scenario, lambda use: Path(use.name).name)
         return document | {"name": self._run_name(scenario.name, document)}
 
     def _options(self, options: BaseModel, *, words: bool) -> dict[str, Any]:

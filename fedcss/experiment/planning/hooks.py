@@ -10,13 +10,13 @@ from functools import cache
 
 from pydantic import BaseModel
 
-from fedcss.experiment.planning.plugins import Plugin, name_of, plugin_of
+from fedcss.experiment.planning.plugins import Plugin, uses_of
 from fedcss.method.classification.base import StatisticsMethod
 from fedcss.method.classification.networks import ClassificationMethod
 from fedcss.method.protocol import Strategy, is_shipped
 from fedcss.method.segmentation.base import SegmentationMethod
 from fedcss.method.weights.base import WeightsMethod
-from fedcss.scenario.options import Options, Problem, groups_in
+from fedcss.scenario.options import Options, Problem
 from fedcss.scenario.settings import Settings
 from fedcss.scenario.timeline import Step
 from fedcss.scenario.wrapper import Wrapper
@@ -28,23 +28,20 @@ MISSPELT = 0.8
 
 def hook_problems(settings: Settings, steps: Sequence[Step]) -> Iterator[Problem]:
     """Find what a user has written into any plug-in as a hook, though nothing would call it."""
-    for where, member in groups_in(settings):
-        if not (plugin := plugin_of(type(member))):
-            continue
+    for use in uses_of(settings):
+        where, member, plugin = use
         causes = [*_hidden_by_keys(member)]
         if isinstance(member, Strategy):
             causes += [*_skipped_losses(member, steps), *_switched_off(member)]
         unused = _unused(member, plugin)
         causes += [cause for name in unused if (cause := _mistake(member, name))]
         for cause in causes:
-            yield (*where, plugin.family.key), f"{name_of(plugin, member)}: {cause}"
+            yield (*where, plugin.family.key), f"{use.name}: {cause}"
 
 
 def hook_remarks(settings: Settings) -> Iterator[str]:
     """Say which loss trains step 0, and which methods of a plug-in are never called."""
-    for _, member in groups_in(settings):
-        if not (plugin := plugin_of(type(member))):
-            continue
+    for _, member, plugin in uses_of(settings):
         if isinstance(member, WeightsMethod) and member.has_first_objective():
             whose = "its own" if member.overrides("first_objective") else "the inherited"
             yield f"step 0 is trained with {whose} first_objective, and later steps with objective"

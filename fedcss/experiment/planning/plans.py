@@ -23,9 +23,9 @@ from fedcss.experiment.planning.drafts import (
     extended_document,
     scenario_files,
 )
-from fedcss.experiment.planning.plugins import Plugin, name_of, rename_plugins
+from fedcss.experiment.planning.plugins import Use, rename_plugins
 from fedcss.experiment.planning.validation import validate
-from fedcss.scenario.options import Location, Options, Problem, problems_of
+from fedcss.scenario.options import Location, Problem, problems_of
 from fedcss.scenario.order import shuffled
 from fedcss.scenario.population import list_sites
 from fedcss.scenario.schema import Arrival, Population, Scenario, Site
@@ -112,9 +112,9 @@ def _drafts(
                 problems += error.problems
 
 
-def _class_or_name(plugin: Plugin, member: Options) -> object:
+def _class_or_name(use: Use) -> object:
     """A class from a script or a notebook has no file from which its name could load it again."""
-    return name_of(plugin, member) if plugin.code.file.is_file() else type(member)
+    return use.name if use.plugin.code.file.is_file() else type(use.member)
 
 
 @dataclass

@@ -6,7 +6,7 @@ import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fedcss.core.errors import InputError
 from fedcss.core.seeds import digest
@@ -30,6 +30,21 @@ class Plugin:
     """Whether it is imported from its package. Otherwise it runs from `code`."""
     digest: str
     """Tells it from any other plug-in, wherever its files lie."""
+
+
+class Use(NamedTuple):
+    """One place in a scenario where a plug-in is picked."""
+
+    where: Location
+    """The place of its group of keys."""
+    member: Options
+    """The instance of its class, which holds those keys."""
+    plugin: Plugin
+
+    @property
+    def name(self) -> str:
+        """What the scenario calls the plug-in."""
+        return str(getattr(self.member, self.plugin.family.key))
 
 
 _PLUGINS: dict[type, Plugin] = {}
@@ -83,10 +98,15 @@ def plugin_of(member: type) -> Plugin | None:
     return _PLUGINS.get(member)
 
 
+def uses_of(settings: Options) -> list[Use]:
+    """Find every place in a scenario where a plug-in is picked."""
+    found = ((where, group, plugin_of(type(group))) for where, group in groups_in(settings))
+    return [Use(where, group, plugin) for where, group, plugin in found if plugin]
+
+
 def plugins_of(settings: Options) -> dict[Location, Plugin]:
-    """Find every plug-in of a scenario, by the place of its group of keys."""
-    found = ((where, plugin_of(type(group))) for where, group in groups_in(settings))
-    return {where: plugin for where, plugin in found if plugin}
+    """Return every plug-in of a scenario, by the place of its group of keys."""
+    return {use.where: use.plugin for use in uses_of(settings)}
 
 
 def code_digest_of(settings: Options) -> str | None:
@@ -98,21 +118,15 @@ def code_digest_of(settings: Options) -> str | None:
 
 
 def rename_plugins(
-    document: Document, settings: Options, name: Callable[[Plugin, Options], object]
+    document: Document, settings: Options, name: Callable[[Use], object]
 ) -> Document:
     """In a dump of the settings, replace the name of each plug-in, and return the dump."""
-    for where, group in groups_in(settings):
-        if plugin := plugin_of(type(group)):
-            keys: Any = document
-            for step in where:
-                keys = keys[step]
-            keys[plugin.family.key] = name(plugin, group)
+    for use in uses_of(settings):
+        keys: Any = document
+        for step in use.where:
+            keys = keys[step]
+        keys[use.plugin.family.key] = name(use)
     return document
-
-
-def name_of(plugin: Plugin, member: Options) -> str:
-    """Return what the scenario calls a plug-in."""
-    return str(getattr(member, plugin.family.key))
 
 
 def _not_one(

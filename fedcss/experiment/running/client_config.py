@@ -13,8 +13,8 @@ from fedcss.engine.plan import Plan
 from fedcss.experiment.planning import loading, lookup
 from fedcss.experiment.planning.family import Family
 from fedcss.experiment.planning.plugin_code import PluginCode
-from fedcss.experiment.planning.plugins import from_code, name_of, plugin_of, plugins_of
-from fedcss.scenario.options import Context, Options, groups_in
+from fedcss.experiment.planning.plugins import from_code, uses_of
+from fedcss.scenario.options import Context, Options
 from fedcss.scenario.settings import AnyData, Settings
 from fedcss.scenario.timeline import Step
 from fedcss.store.files import write_text
@@ -42,9 +42,7 @@ class ClientConfig:
         context = lookup.context(load=self._load)
         settings = Settings.model_validate(self.settings, context=context)
         own = TypeAdapter(dict[str, AnyData]).validate_python(self.own_data, context=context)
-        for plugin in (
-            one for keys in (settings, *own.values()) for one in plugins_of(keys).values()
-        ):
+        for *_, plugin in (use for keys in (settings, *own.values()) for use in uses_of(keys)):
             if plugin.installed and plugin.digest not in self.installed:
                 raise InputError(f"{plugin.code.file}: is not the code that this run began with")
         return settings, cast(dict[str, Source], own)
@@ -59,14 +57,11 @@ _CONFIG = TypeAdapter(ClientConfig)
 
 
 def write_client_configs(plan: Plan, folder: RunFolder) -> None:
+    """Write each site's configuration into its own folder."""
     scenario = plan.scenario
-    used = {
-        name_of(plugin, member): plugin
-        for _, member in groups_in(scenario)
-        if (plugin := plugin_of(type(member)))
-    }
-    plugins = {name: one.code for name, one in used.items() if not one.installed}
-    installed = tuple(one.digest for one in plugins_of(scenario).values() if one.installed)
+    uses = uses_of(scenario)
+    plugins = {use.name: use.plugin.code for use in uses if not use.plugin.installed}
+    installed = tuple(use.plugin.digest for use in uses if use.plugin.installed)
     for client_index, (site, holdings) in enumerate({**plan.holdings, **plan.scored_only}.items()):
         settings = scenario.at_site(site).model_dump(
             mode="json", include=set(Settings.model_fields)

@@ -155,7 +155,7 @@ def comparable(scenario: Scenario) -> dict[str, Any]:
     if scenario.model.file:
         document["model"]["backbone"] = Path()
     return rename_plugins(
-        document, scenario, lambda plugin, _: plugin.attribute if plugin.installed else Path()
+        document, scenario, lambda use: use.plugin.attribute if use.plugin.installed else Path()
     )
 
 

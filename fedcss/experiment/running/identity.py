@@ -4,12 +4,10 @@ from pathlib import Path
 
 from fedcss.core.labels import fold
 from fedcss.core.seeds import digest
-from fedcss.core.version import is_plug_in
 from fedcss.data.images import files_below
 from fedcss.data.source import Item, Source, readable_digest
 from fedcss.engine.plan import Plan
-from fedcss.experiment.planning.plugins import code_digest_of
-from fedcss.scenario.options import groups_in
+from fedcss.experiment.planning.plugins import code_digest_of, uses_of
 from fedcss.scenario.schema import Scenario
 
 
@@ -50,9 +48,9 @@ def files_digest(scenario: Scenario) -> str | None:
     """Hash the files and folders that the keys of plug-ins name. A reader's count as data."""
     named = [
         path
-        for _, keys in groups_in(scenario)
-        if is_plug_in(type(keys)) and not isinstance(keys, Source)
-        for _, path in keys
+        for use in uses_of(scenario)
+        if not isinstance(use.member, Source)
+        for _, path in use.member
         if isinstance(path, Path)
     ]
     files = [file for path in named for file in (files_below(path) if path.is_dir() else [path])]

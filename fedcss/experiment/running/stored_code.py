@@ -6,13 +6,13 @@ from fedcss.experiment.planning.family import Family
 from fedcss.experiment.planning.lookup import Load
 from fedcss.experiment.planning.plugins import (
     Plugin,
-    name_of,
-    plugin_of,
+    Use,
     plugins_of,
     rename_plugins,
+    uses_of,
 )
 from fedcss.scenario.document import Document
-from fedcss.scenario.options import Options, groups_in
+from fedcss.scenario.options import Options
 from fedcss.scenario.schema import Scenario
 from fedcss.store.run_folder import RunFolder
 
@@ -27,9 +27,7 @@ def store_code(
     for plugin in plugins_of(scenario).values():
         if libraries or not plugin.installed:
             plugin.code.write(folder.path / _place(plugin, scenario, folder))
-    return rename_plugins(
-        document, scenario, lambda plugin, member: _stored_name(plugin, member, scenario, folder)
-    )
+    return rename_plugins(document, scenario, lambda use: _stored_name(use, scenario, folder))
 
 
 def stand_ins(scenario: Scenario, folder: RunFolder) -> Load:
@@ -37,9 +35,9 @@ def stand_ins(scenario: Scenario, folder: RunFolder) -> Load:
 
     def load(family: Family, name: str, *_: object) -> type[Options]:
         members = {
-            _stored_name(plugin, member, scenario, folder): type(member)
-            for _, member in groups_in(scenario)
-            if (plugin := plugin_of(type(member))) and plugin.family.name == family.name
+            _stored_name(use, scenario, folder): type(use.member)
+            for use in uses_of(scenario)
+            if use.plugin.family.name == family.name
         }
         if name not in members and len(members) != 1:  # The only one may have been renamed.
             raise ValueError("the scenario has no such plug-in")
@@ -48,11 +46,11 @@ def stand_ins(scenario: Scenario, folder: RunFolder) -> Load:
     return load
 
 
-def _stored_name(plugin: Plugin, member: Options, scenario: Scenario, folder: RunFolder) -> str:
+def _stored_name(use: Use, scenario: Scenario, folder: RunFolder) -> str:
     """Return what the folder's own scenario calls a plug-in."""
-    if plugin.installed:
-        return name_of(plugin, member)
-    attribute = None if name_of(plugin, member).endswith(".py") else plugin.attribute
+    if (plugin := use.plugin).installed:
+        return use.name
+    attribute = None if use.name.endswith(".py") else plugin.attribute
     return plugin.code.address(_place(plugin, scenario, folder), attribute)
 
 

@@ -12,8 +12,8 @@ from fedcss.core.seeds import digest
 from fedcss.experiment.planning import loading
 from fedcss.experiment.planning.family import Family
 from fedcss.experiment.planning.lookup import Load
-from fedcss.experiment.planning.plugins import from_code, name_of, plugin_of
-from fedcss.scenario.options import Context, Options, groups_in
+from fedcss.experiment.planning.plugins import from_code, uses_of
+from fedcss.scenario.options import Context, Options
 from fedcss.scenario.schema import Scenario
 from fedcss.store.files import write_text
 from fedcss.store.run_folder import RunFolder
@@ -21,11 +21,10 @@ from fedcss.store.run_folder import RunFolder
 
 def vouch_for(folder: RunFolder, scenario: Scenario) -> None:
     """Note that the user ran these plug-ins into this folder. Failing that, they will be asked."""
-    for _, member in groups_in(scenario):
-        if plugin := plugin_of(type(member)):
-            mark = name_of(plugin, member) if plugin.installed else plugin.code.digest
-            with suppress(RunError):
-                write_text(_record(folder, mark), "")
+    for use in uses_of(scenario):
+        with suppress(RunError):
+            mark = use.name if use.plugin.installed else use.plugin.code.digest
+            write_text(_record(folder, mark), "")
 
 
 def if_trusted(folder: RunFolder, *, trust: bool) -> Load:
