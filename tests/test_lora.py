@@ -103,11 +103,15 @@ def test_privacy_needs_no_group_norm_under_an_adapter(tmp_path):
 @pytest.mark.parametrize(
     ("base", "changes", "cause"),
     [
-        (TRAINED, {"model.adapter.layers": "qkv"}, "'qkv' names no linear layer.*layer4...conv1"),
+        (
+            TRAINED,
+            {"model.adapter": {"layers": "qkv"}},
+            "'qkv' names no .*layer4...conv1",
+        ),
         (TRAINED, {"training.encoder_rate_factor": 0}, "would freeze model.adapter"),
         (CLASSIFICATION, {}, "model.adapter: changes nothing, as gmm trains no network"),
     ],
 )
 def test_check_refuses_an_adapter_that_cannot_learn(tmp_path, base, changes, cause):
     with pytest.raises(fedcss.InputError, match=cause):
-        fedcss.check(tiny.write(tmp_path, base), {"model.adapter": {"name": "lora"}} | changes)
+        fedcss.check(tiny.write(tmp_path, base), {"model.adapter": "lora"} | changes)

@@ -68,6 +68,7 @@ def test_the_manuals_modules_pass_the_check_in_both_tasks(tmp_path):
     small, probe = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     (tmp_path / "small.py").write_text(small)
     (tmp_path / "probe.py").write_text(probe)
+    save_file(torch.nn.Conv2d(3, 64, 7).state_dict(), tmp_path / "w.safetensors")
     networks = {"name": "small.py", "width": 32}, {"name": "probe.py", "weights": "w.safetensors"}
     for base, network in product((SEGMENTATION, TRAINED), networks):
         (plan,) = fedcss.check(tiny.write(tmp_path, base, model={"network": network}))
@@ -101,6 +102,29 @@ def test_what_a_module_freezes_is_loaded_and_never_sent(tmp_path, base, strategy
     for name in ("stem.safetensors", "pyramid.py"):
         (tmp_path / name).unlink()
     assert fedcss.predict(bundle, tiny.picture(tmp_path), tmp_path / "out", trust_code=True)
+
+
+@pytest.mark.parametrize(
+    ("loading", "cause"),
+    [
+        ("load_file(self.file)", "fails at line 18 .*FileNotFoundError"),
+        ("self.body.requires_grad_(False)", "freezes body.0.bias; do that in the constructor"),
+    ],
+)
+def test_check_loads_a_modules_weights(tmp_path, loading, cause):
+    source = PYRAMID.replace("self.stem[0].load_state_dict(load_file(self.file))", loading)
+    (tmp_path / "pyramid.py").write_text(source)
+    model = {"network": {"name": "pyramid.py", "stem": "absent.safetensors"}}
+    with pytest.raises(fedcss.InputError, match=cause):
+        fedcss.check(tiny.write(tmp_path, TRAINED, model=model))
+
+
+def test_layers_that_share_a_weight_still_share_it_after_training(tmp_path):
+    layers = "nn.Sequential(nn.Conv2d(3, 3, 1), nn.ReLU(), nn.Conv2d(3, 3, 1))"
+    tied = f"{layers}; self.layer[2].weight = self.layer[0].weight"
+    result = tiny.run(tmp_path, TRAINED, model=module(tmp_path, "self.layer(images)", tied))
+    first, second = (tiny.model_of(result)[f"encoder.backbone.layer.{at}.weight"] for at in (0, 2))
+    assert torch.equal(first, second)
 
 
 @pytest.mark.parametrize(

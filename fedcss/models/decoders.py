@@ -54,9 +54,8 @@ def _deeplabv3(encoder: MapEncoder, model: Model) -> Head:
         if isinstance(layer, nn.Conv2d):
             nn.init.xavier_normal_(layer.weight)
     activation = nn.ReLU() if isinstance(encoder, ResNetEncoder) else nn.Identity()
-    return Head(
-        nn.Sequential(activation, pyramid), model.head_width, partial(last_maps, 1), bulky=False
-    )
+    module = nn.Sequential(activation, pyramid)
+    return Head(module, model.head_width, partial(last_maps, 1), bulky=False)
 
 
 class LightHead(nn.Module):
@@ -76,7 +75,7 @@ class LightHead(nn.Module):
 
 def _light(encoder: MapEncoder, model: Model) -> Head:
     module = LightHead(sum(encoder.channels[-model.layers :]), model.head_width)
-    return Head(module, model.head_width, partial(last_maps, model.layers), not encoder.plain)
+    return Head(module, model.head_width, partial(last_maps, model.layers), bulky=not encoder.plain)
 
 
 class Pyramid(nn.Module):

@@ -25,7 +25,7 @@ def row_name(label: str) -> str:
 
 
 def random_row(width: int, seed: int) -> Tensor:
-    """Drawn as torch draws a new layer."""
+    """Draw a new class's row, as torch draws the weights of a new layer."""
     return (2 * torch.rand(width + 1, generator=seeded(seed)) - 1) * width**-0.5
 
 
@@ -89,12 +89,18 @@ class Network(nn.Module):
 
     @property
     def rows(self) -> Tensor:
-        """(classes, width + 1)"""
+        """The weights and the bias of each class, shaped (classes, width + 1)."""
         return torch.stack(list(self.classifier.values()))
 
     def with_weights(self, weights: Arrays) -> Self:
         """Take over the given arrays, move to the device, and switch to evaluation."""
+        parameters = dict(self.named_parameters(remove_duplicate=False))
         self.load_state_dict({name: weights[name] for name in self.state_dict()}, assign=True)
+        first_names: dict[Tensor, str] = {}
+        for name, array in parameters.items():  # Assigning unties the layers that share a weight.
+            if (first := first_names.setdefault(array, name)) != name:
+                layer, _, attribute = name.rpartition(".")
+                setattr(self.get_submodule(layer), attribute, self.get_parameter(first))
         self.to(device(), memory_format=self.encoder.layout)  # type: ignore[call-overload]
         return self.eval()
 

@@ -33,7 +33,7 @@ class OwnEncoder(Encoder):
         assert isinstance(factory, NetworkFactory)
         self.backbone = factory.create()
         if load and hasattr(self.backbone, "load_pretrained"):
-            self.backbone.load_pretrained()
+            _load_pretrained(self.backbone)
         if (key := (type(factory), digest(factory, image_size))) not in _SHAPES:
             _SHAPES[key] = _output_shapes(factory, image_size)
         self.shapes = _SHAPES[key]
@@ -86,6 +86,22 @@ class OwnPooledEncoder(OwnEncoder):
         with autocast():
             features = self.outputs(images)[-1].float()
         return features.mean((2, 3)) if features.ndim == 4 else features
+
+
+def _load_pretrained(module: Any) -> None:
+    """Sites make the module without this call, so it may change nothing but the values."""
+
+    def outline() -> set[tuple[str, torch.Size, bool]]:
+        arrays = module.state_dict(keep_vars=True).items()
+        return {(name, array.shape, array.requires_grad) for name, array in arrays}
+
+    before = outline()
+    module.load_pretrained()
+    if changed := before ^ outline():
+        raise InputError(
+            f"model.network: load_pretrained adds, reshapes or freezes {min(changed)[0]}; "
+            "do that in the constructor"
+        )
 
 
 def _listed(output: Any) -> list[Tensor]:

@@ -18,7 +18,7 @@ from fedcss.scenario.settings import Model
 
 
 def enlarge(maps: Tensor, size: Sequence[int]) -> Tensor:
-    """Bilinearly. Two matrix products are quicker than `interpolate`, above all backwards."""
+    """Resize bilinearly, by two matrix products, which are quicker than `interpolate`."""
     identities = (torch.eye(side, dtype=maps.dtype, device=maps.device) for side in maps.shape[2:])
     rows, columns = (
         F.interpolate(identity[None], side, mode="linear")[0]
@@ -56,7 +56,7 @@ class Segmenter(Network):
         return Prediction(self.encoder.distilled(maps) + decoded.maps, decoded.small_logits)
 
     def decode(self, features: Tensor) -> Prediction:
-        """Everything after the encoder."""
+        """Apply the head and the classifier to the encoder's gathered maps."""
         with autocast():
             hidden = self.head(features)
         rows = self.rows
@@ -65,7 +65,7 @@ class Segmenter(Network):
 
     @torch.no_grad()
     def encode(self, images: Tensor) -> Tensor:
-        """What `decode` takes, in half precision where the hardware computes in it."""
+        """Compute what `decode` takes, in half precision where the hardware computes in it."""
         batches = images.split(at_once(INFERENCE_BATCH, images.shape[2:]))
         with autocast():
             maps = (self.encoder(batch.to(device())) for batch in batches)
@@ -73,6 +73,6 @@ class Segmenter(Network):
 
     @torch.no_grad()
     def logits(self, features: Tensor, size: Size) -> Iterator[Tensor]:
-        """Logits at `size` for encoded images, a few at a time."""
+        """Yield the logits at `size` of encoded images, a few at a time."""
         for batch in features.split(at_once(INFERENCE_BATCH, size, len(self.classifier))):
             yield self.decode(batch.to(device())).logits(sides(size))

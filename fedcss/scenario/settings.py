@@ -154,6 +154,10 @@ class Adapter(Options):
     """
 
 
+def _name_alone(value: Any) -> Any:
+    return {"name": value} if isinstance(value, str) else value
+
+
 def _is_weights_file(backbone: str) -> bool:
     return backbone.lower().endswith(WEIGHT_FILES)
 
@@ -173,7 +177,7 @@ class Model(Options):
     """The decoder of segmentation. By default a ResNet gets `deeplabv3`, a plain transformer
     `light`, and any other backbone `fpn`.
     """
-    adapter: Adapter | None = None
+    adapter: Annotated[Adapter | None, BeforeValidator(_name_alone)] = None
     """With an adapter, such as `{name: lora, rank: 16}`, only it and the head train and travel."""
     head_width: Annotated[int, Field(ge=8, le=4096, multiple_of=8)] = 256
     """The number of channels of the decoder, at its widest."""

@@ -143,6 +143,8 @@ def _find(
         raise ValueError(str(error)) from None
     if not (isinstance(name, str) and loading.is_address(name)):
         known = [*choices(family_name, task), *sorted(_entry_points(family.plural).names)]
+        if not known:
+            raise ValueError(f"unknown {family_name} '{name}'; name a .py file or a dotted path")
         raise ValueError(unknown(family_name, name, known))
     return _named(family, name, load(family, name, task, context))
 

@@ -27,7 +27,8 @@ def try_training(method: WeightsMethod[Any], settings: Settings, steps: Sequence
     trains_encoder = any(method.trains_encoder(settings, step) for step in steps)
 
     def build() -> nn.Module:
-        network = method.build(settings, steps[-1].classes, load=False)
+        # A user's module loads its weights here. A backbone's would have to be downloaded.
+        network = method.build(settings, steps[-1].classes, load=bool(model.network))
         if not trains_encoder:
             network.encoder.requires_grad_(False)
         return network
