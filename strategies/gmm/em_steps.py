@@ -1,6 +1,6 @@
 """The two halves of an iteration of federated EM: expectation at the sites, then maximisation."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
@@ -77,9 +77,15 @@ class MaximisationServer(StatisticsServer):
     """It fits the mixtures to the sites' sums, and adds them to the model as the step ends."""
 
     def __init__(
-        self, method: FrozenMethod, settings: Settings, components: int, floor: float, learn: bool
+        self,
+        method: FrozenMethod,
+        settings: Settings,
+        stack: Callable[[Iterable[Arrays]], Arrays],
+        components: int,
+        floor: float,
+        learn: bool,
     ) -> None:
-        super().__init__(settings, method.uploads[0], method.join)
+        super().__init__(settings, method.uploads[0], stack)
         self.method = method
         self.components, self.floor, self.learn_weights = components, floor, learn
         self.support = least_support(settings.privacy.min_count)

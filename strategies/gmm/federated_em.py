@@ -5,7 +5,9 @@ sums are masked, and the rule on small components is applied to their total. For
 two exchanges: the sites first count the images behind each component, and then send its sums.
 """
 
-from fedcss.core.payloads import Kind, per_class_kind
+from collections.abc import Iterable
+
+from fedcss.core.payloads import Arrays, Kind, added, per_class_kind
 from fedcss.method.protocol import Client, ClientContext, Server
 from fedcss.method.statistics.base import WHITENING
 from fedcss.privacy.min_count import least_support
@@ -28,11 +30,15 @@ class FederatedEM(LocalFit):
     def counts_first(self, settings: Settings) -> bool:
         return least_support(settings.privacy.min_count) > 1
 
+    def join(self, summaries: Iterable[Arrays]) -> Arrays:
+        """Add up what sites have sent. The fitted mixtures are stacked, as local fits are."""
+        return added(summaries)
+
     def server(self, settings: Settings) -> Server:
         from fedcss.strategies.gmm.em_steps import MaximisationServer
 
         options = self.components, self.variance_floor, self.learn_weights
-        return MaximisationServer(self, settings, *options)
+        return MaximisationServer(self, settings, super().join, *options)
 
     def client(self, context: ClientContext) -> Client:
         from fedcss.strategies.gmm.em_steps import ExpectationClient
