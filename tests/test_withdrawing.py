@@ -88,13 +88,17 @@ def test_weights_are_trained_again_from_the_sites_first_step(tmp_path):
     assert files_of(original.path) == before
 
 
-def test_sites_that_share_one_pool_keep_their_own_images(tmp_path):
-    original = tiny.run(tmp_path, STATISTICS, sites={"count": 3, "partition": "dirichlet"})
+def test_sites_that_share_one_pool_never_get_the_withdrawn_images(tmp_path):
+    sites = {"count": 3, "classes": ["nevus", "angioma"]}
+    original = tiny.run(tmp_path, STATISTICS, sites=sites)
     result = withdraw(original, "site-2", tmp_path / "less")
-    assert places_in(result) == {
-        i: at for i, at in places_in(original).items() if at[0] != "site-2"
-    }
-    assert fedcss.audit_run(result, ["server"], progress=False)["audits"]
+    theirs = {image: place for image, place in places_in(original).items() if place[0] != "site-2"}
+    assert places_in(result) == theirs and result.summary["origins"][0]["kept_split"]
+    later = {"step": 1, "classes": ["melanoma"]}
+    listed = result.scenario["sites"].items()
+    sites = {name: keys | {"arrivals": [*keys["arrivals"], later]} for name, keys in listed}
+    longer = go_on(tmp_path / "then", STATISTICS | {"sites": sites}, result)
+    assert places_in(longer) == theirs and longer.score("melanoma", "recall") > 0
 
 
 def test_the_model_needs_no_image_and_the_scores_only_the_other_sites(tmp_path):

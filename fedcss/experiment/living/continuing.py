@@ -1,10 +1,11 @@
 """`fedcss run LONGER --from RUN`: start a longer run's folder where a finished run ended."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from fedcss.core.errors import InputError
+from fedcss.data.partition import ClientData, places, without
 from fedcss.engine.channel import BUDGET_SPENT
 from fedcss.engine.events import Note, Notify
 from fedcss.engine.plan import Plan, strategy_of
@@ -126,9 +127,23 @@ def _inheritance(original: Original, today: Plan) -> Inheritance:
     old = replace(old, public=kept.public)
     if all(have_the_same_images(old, today, step, step) for step in steps):
         return Inheritance(original, today, steps)
-    joined = carried(kept, today, len(steps))
+    withdrawn = any(one["site"] for one in original.summary.get("origins", ()))
+    joined = carried(kept, _without_shares(today) if withdrawn else today, len(steps))
     _refuse(original, today, list(carrying_problems(old, today, joined)))
     return Inheritance(original, joined, steps, kept_split=True)
+
+
+def _without_shares(plan: Plan) -> Plan:
+    """Deal nothing anew by `share`, since a withdrawn site's images are still in that pool."""
+    sites = {**plan.sites, **plan.scenario.external_sites}
+
+    def emptied(holdings: Mapping[str, ClientData]) -> dict[str, ClientData]:
+        return {
+            name: held if sites[name].share is None else without(held, places({name: held}).keys())
+            for name, held in holdings.items()
+        }
+
+    return replace(plan, holdings=emptied(plan.holdings), scored_only=emptied(plan.scored_only))
 
 
 def _timeline_problems(original: Original, new: Plan) -> Iterator[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from fedcss.core.errors import InputError, RunError
+from fedcss.engine.collection import masks_statistics
 from fedcss.engine.events import Note, Notify
 from fedcss.engine.plan import Plan, strategy_of
 from fedcss.experiment.finished.reporting import rebuild_reports
@@ -78,6 +79,8 @@ class Withdrawal:
             yield f"At the original's pace, that takes about {span}."
 
     def _privacy(self) -> Iterator[str]:
+        if masks_statistics(self.inheritance.plan.scenario):
+            yield "Whoever sees both runs' models can work out the withdrawn site's own sums."
         if dp := self.inheritance.plan.scenario.privacy.dp:
             spent = max(self.inheritance.origins[-1]["epsilon"].values(), default=0)
             yield (
