@@ -10,6 +10,7 @@ from dataclasses import replace
 from fedcss.core.payloads import MEMORY, Arrays, prefixed, under
 from fedcss.engine.loop import Federation, Stage
 from fedcss.engine.messages import Reply, Request, Transport
+from fedcss.scenario.timeline import Step
 from fedcss.store.arrays import load_arrays, save_arrays
 from fedcss.store.history import History, SiteFiles, StepRecord, lasting_files
 
@@ -41,22 +42,23 @@ def model_after(history: History, step: int) -> Arrays:
 
 
 def advance(federation: Federation, history: History) -> Stage:
-    """Run or take over the next stage, and record what a later run would need to go on from it."""
+    """Run the next stage, and record what a later run would need to go on from there.
+
+    An inherited step is taken over up to its closing stage, which is the one that is run.
+    """
     journal = federation.journal
     stage = federation.stages[len(journal.entries)]
     step = stage.step.index
-    first = next(at for at, one in enumerate(federation.stages) if one.step == stage.step)
     if stage.kind == "open" and step:
         _record_closing(federation, history, step - 1)
     record = history.read(step)
     if record and record.inherited:
-        if stage.kind != "close":
-            _take_over(federation, history, stage, record, first)
-            return stage
+        _take_over(federation, history, stage.step, record)
     elif stage.kind == "close":
         memory = prefixed(MEMORY, under(MEMORY, load_arrays(journal.model_file, verify=False)))
         save_arrays(history.memory_file(step), memory)
-        history.write(step, StepRecord(journal.entries[first:], _site_files(federation)))
+        entries = journal.entries[_opening(federation, stage.step) :]
+        history.write(step, StepRecord(entries, _site_files(federation)))
     return federation.advance()
 
 
@@ -65,14 +67,18 @@ def _record_closing(federation: Federation, history: History, step: int) -> None
         history.write(step, replace(record, closed=_site_files(federation)))
 
 
-def _take_over(
-    federation: Federation, history: History, stage: Stage, record: StepRecord, first: int
-) -> None:
-    """Commit one of a step's entries. They all name the model of its last round."""
-    journal, step, last = federation.journal, stage.step.index, first + len(record.entries) - 1
-    if stage.kind == "open":
-        save_arrays(journal.file_of(last), model_after(history, step))
-    journal.commit(replace(record.entries[len(journal.entries) - first], model=last))
+def _take_over(federation: Federation, history: History, step: Step, record: StepRecord) -> None:
+    """Commit those of a step's entries that are missing. All name the model of its last round."""
+    journal, first = federation.journal, _opening(federation, step)
+    last = first + len(record.entries) - 1
+    save_arrays(journal.file_of(last), model_after(history, step.index))
+    for entry in record.entries[len(journal.entries) - first :]:
+        journal.commit(replace(entry, model=last))
+
+
+def _opening(federation: Federation, step: Step) -> int:
+    """Return the number of a step's first stage."""
+    return federation.stages.index(Stage("open", step, 0))
 
 
 def _site_files(federation: Federation) -> SiteFiles:

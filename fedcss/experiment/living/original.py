@@ -17,6 +17,7 @@ from fedcss.experiment.running.stored_split import (
     images_in,
     read_contents,
     stored_plan,
+    twins_of,
     with_split_of,
 )
 from fedcss.scenario.schema import Scenario
@@ -102,7 +103,8 @@ class Original:
         if today.weights_digests != self.contents.weights:
             raise InputError("model: the file of weights or of the whitening has changed")
         if not (plan := with_split_of(stored, today)):
-            gone = next(one for one in images_in(stored) if not _is_in(one, today))
+            twins = twins_of(images_in(stored), today.catalogue)
+            gone = next(item for item in images_in(stored) if item.id not in twins)
             raise InputError(f"data: {_name(gone)} is no longer in the data")
         for was, now in zip(images_in(stored), images_in(plan), strict=True):
             content = self.contents.images[was.id]
@@ -149,12 +151,6 @@ class Original:
     @cached_property
     def _has_history(self) -> bool:
         return all(self._history.memory_file(step.index).is_file() for step in self.plan.steps)
-
-
-def _is_in(item: Item, today: Plan) -> bool:
-    return any(
-        item.id == one.id or item.files[:1] == one.files[:1] != () for one in today.catalogue
-    )
 
 
 def _name(item: Item) -> str:
