@@ -1,12 +1,16 @@
 """Shorter and smaller forms of a scenario, to continue from and to compare a withdrawal with."""
 
 import hashlib
+from unittest import mock
 
 import tiny
 from pictures_on_disk import Study, scene
+from typer.testing import CliRunner
 
 import fedcss
+from fedcss.cli import app
 from fedcss.data.partition import places
+from fedcss.engine.site import SiteHost
 from fedcss.experiment.running.client_config import read_client_configs
 from fedcss.store.run_folder import RunFolder
 
@@ -32,6 +36,18 @@ def go_on(folder, base, original, overrides=None):
 
 def withdraw(original, site, out, **options):
     return fedcss.withdraw(original, site, out, backend="serial", progress=False, **options)
+
+
+def command(*line):
+    with mock.patch("signal.signal"):
+        return CliRunner().invoke(app, [*map(str, line), "--backend", "serial"])
+
+
+def requests_during(work):
+    """What `work` returns, and each action that a site was asked for meanwhile, with its step."""
+    with mock.patch.object(SiteHost, "answer", autospec=True, side_effect=SiteHost.answer) as spy:
+        result = work()
+    return result, {(call.args[1].action, call.args[1].step) for call in spy.call_args_list}
 
 
 def files_of(folder):

@@ -5,25 +5,27 @@ from unittest import mock
 
 import pytest
 import tiny
+import yaml
 from lives import (
     NETWORK,
     SEGMENTATION,
     STATISTICS,
+    command,
     differing,
     files_of,
     first_steps,
     go_on,
     hospitals,
     places_in,
+    requests_during,
     site,
     without,
 )
 from pictures_on_disk import scene
+from test_docs import examples
 from test_released import RELEASED, resume, stopped
-from typer.testing import CliRunner
 
 import fedcss
-from fedcss.cli import app
 from fedcss.engine.site import SiteHost
 
 
@@ -35,13 +37,6 @@ def shorter(tmp_path_factory):
 @pytest.fixture(scope="module")
 def whole(tmp_path_factory):
     return tiny.run(tmp_path_factory.mktemp("whole"), STATISTICS)
-
-
-def requests_during(work):
-    """What `work` returns, and each action that a site was asked for meanwhile, with its step."""
-    with mock.patch.object(SiteHost, "answer", autospec=True, side_effect=SiteHost.answer) as spy:
-        result = work()
-    return result, {(call.args[1].action, call.args[1].step) for call in spy.call_args_list}
 
 
 def test_it_equals_the_unbroken_run_with_replay_and_distillation(tmp_path):
@@ -82,9 +77,7 @@ def test_a_stopped_one_resumes_without_the_original_and_is_a_run_like_any(tmp_pa
         go_on(tmp_path, STATISTICS, original)
     shutil.rmtree(original)
     scenario, out = tiny.write(tmp_path, STATISTICS), tmp_path / "runs"
-    line = ["run", scenario, "--from", original, "--out", out, "--backend", "serial"]
-    with mock.patch("signal.signal"):
-        assert CliRunner().invoke(app, list(map(str, line))).exit_code == 0
+    assert command("run", scenario, "--from", original, "--out", out).exit_code == 0
     longer = fedcss.Result(out / "tiny-skin")
     assert not differing(longer, whole) and longer.identity == whole.identity
     audits = [fedcss.audit_run(one, ["server"], progress=False) for one in (longer, whole)]
@@ -187,3 +180,17 @@ def test_runs_of_earlier_versions_continue_where_they_hold_enough(tmp_path, shor
 
     with pytest.raises(fedcss.InputError, match=r"a run of fedcss 0\.1"):
         go_on(tmp_path / "oldest", tiny.CLASSIFICATION, RELEASED / "0.1.0")
+
+
+def test_the_manual_runs_as_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    longer, own_training = examples("living.md", "yaml")
+    (tmp_path / "longer.yaml").write_text(longer)
+    assert fedcss.load_scenario(yaml.safe_load(own_training)).at_site("east").training.updates == 30
+    for line in "".join(examples("living.md", "sh")).splitlines():
+        words = line.split()[1:]
+        if words[0] == "run":
+            words += ["--set=data.image_size=32", f"--set=name={words[1].removesuffix('.yaml')}"]
+        assert (ended := command(*words)).exit_code == 0, ended.stderr
+    origins = fedcss.Result(tmp_path / "runs" / "without-south").summary["origins"]
+    assert [(one["steps"], one["kept_split"]) for one in origins] == [(3, False), (4, False)]

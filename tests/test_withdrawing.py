@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from unittest import mock
 
 import pytest
 import tiny
@@ -11,22 +10,21 @@ from lives import (
     NETWORK,
     SEGMENTATION,
     STATISTICS,
+    command,
     differing,
     files_of,
     first_steps,
     go_on,
     hospitals,
     places_in,
+    requests_during,
     site,
     withdraw,
     without,
 )
 from safetensors.torch import load_file
-from test_continuing import requests_during
-from typer.testing import CliRunner
 
 import fedcss
-from fedcss.cli import app
 from fedcss.engine.ledger import Ledger
 from fedcss.privacy.accounting import Terms, epsilon_spent
 from fedcss.scenario.settings import DifferentialPrivacy
@@ -35,11 +33,6 @@ PRIVATE = STATISTICS | {
     "strategy": {"name": "ncm"},
     "privacy": {"min_count": 1, "dp": {"noise_multiplier": 0.5}},
 }
-
-
-def command(*line):
-    with mock.patch("signal.signal"):
-        return CliRunner().invoke(app, [*map(str, line), "--backend", "serial"])
 
 
 def files_naming(word, folder):

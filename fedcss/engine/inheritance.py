@@ -7,7 +7,7 @@ run again, so that the step is scored at the sites that this run has.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fedcss.core.payloads import MEMORY, Arrays, prefixed, under
+from fedcss.core.payloads import Arrays
 from fedcss.engine.loop import Federation, Stage
 from fedcss.engine.messages import Reply, Request, Transport
 from fedcss.scenario.timeline import Step
@@ -38,7 +38,7 @@ def is_inherited(history: History, step: int) -> bool:
 
 def model_after(history: History, step: int) -> Arrays:
     """Load all that the server had at the end of an inherited step."""
-    return load_arrays(history.run.record(step, "model")) | load_arrays(history.memory_file(step))
+    return load_arrays(history.run.record(step, "model")) | history.read_memory(step)
 
 
 def advance(federation: Federation, history: History) -> Stage:
@@ -55,8 +55,7 @@ def advance(federation: Federation, history: History) -> Stage:
     if record and record.inherited:
         _take_over(federation, history, stage.step, record)
     elif stage.kind == "close":
-        memory = prefixed(MEMORY, under(MEMORY, load_arrays(journal.model_file, verify=False)))
-        save_arrays(history.memory_file(step), memory)
+        history.write_memory(step, load_arrays(journal.model_file, verify=False))
         entries = journal.entries[_opening(federation, stage.step) :]
         history.write(step, StepRecord(entries, _site_files(federation)))
     return federation.advance()

@@ -6,7 +6,9 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from fedcss.core.errors import DamagedFileError
+from fedcss.core.payloads import MEMORY, Arrays, prefixed, under
 from fedcss.core.seeds import file_digest
+from fedcss.store.arrays import load_arrays, save_arrays
 from fedcss.store.client_state import superseded
 from fedcss.store.files import write_bytes
 from fedcss.store.journal import Entry
@@ -59,6 +61,13 @@ class History:
 
     def write(self, step: int, record: StepRecord) -> None:
         write_bytes(self._file(step), _RECORD.dump_json(record))
+
+    def read_memory(self, step: int) -> Arrays:
+        return load_arrays(self.memory_file(step))
+
+    def write_memory(self, step: int, model: Arrays) -> None:
+        """Store what the server keeps beside a model, even if that is nothing."""
+        save_arrays(self.memory_file(step), prefixed(MEMORY, under(MEMORY, model)))
 
     def memory_file(self, step: int) -> Path:
         """Name the file of the arrays that the server had beside the model when a step ended."""

@@ -40,8 +40,7 @@ def have_the_same_images(old: Plan, new: Plan, was: int, now: int) -> bool:
         return [(e.item.id, e.item.group, e.item.classes, e.labelled) for e in view.examples]
 
     sites = new.holdings.keys() & old.holdings.keys()
-    public = [[item.id for item in plan.public] for plan in (old, new)]
-    return public[0] == public[1] and all(seen(old, s, was) == seen(new, s, now) for s in sites)
+    return all(seen(old, s, was) == seen(new, s, now) for s in sites)
 
 
 def _site_differences(old: Plan, new: Plan, name: str, step: Step) -> Iterator[str]:

@@ -77,12 +77,14 @@ def _original_of(plan: Plan, source: Path) -> Original:
         except InputError as error:
             problems += error.problems
         else:
-            matching += [original] if len(original.plan.steps) <= len(plan.steps) else []
+            if len(original.plan.steps) <= len(plan.steps):
+                matching.append(original)
     if len(matching) == 1:
         return matching[0]
     names = " and ".join(one.folder.path.name for one in matching)
     cause = f"could go on from {names}; name one" if matching else "can go on from no run there"
-    raise InputError(f"--from {source}: {plan.scenario.name} {cause}", *problems[:3] * (not names))
+    examples = [] if matching else problems[:3]
+    raise InputError(f"--from {source}: {plan.scenario.name} {cause}", *examples)
 
 
 def _with_the_settings_of(plan: Plan, path: Path) -> Original:
@@ -98,7 +100,8 @@ def _with_the_settings_of(plan: Plan, path: Path) -> Original:
     free = list(JUDGED_BY_EFFECT)
     if len(original.plan.steps) == 1:
         free += [*FROM_STEP_ONE, *SERVING_LATER_KEYS]
-        free += ["training.views"] if stored.training.encoder_rate_factor != 0 else []
+        if stored.training.encoder_rate_factor != 0:
+            free.append("training.views")
     was, now = comparable(stored), comparable(plan.scenario)
     changed = [k for k in differences(was, now) if not any(is_within(k, one) for one in free)]
     sources = [("data", stored.data, plan.scenario.data)] + [
@@ -110,6 +113,7 @@ def _with_the_settings_of(plan: Plan, path: Path) -> Original:
         was, now = (one.model_dump(include=set(FIXED_DATA)) for one in pair)
         changed += differences(was, now, where)
     _refuse(original, plan, [f"{key}: differs from the finished run's" for key in changed])
+    original.check_plugin_files(plan.scenario)
     return original
 
 
@@ -124,8 +128,8 @@ def _inheritance(original: Original, today: Plan) -> Inheritance:
     if cause := original.lacks(len(old.steps), today):
         raise InputError(f"{original.folder.path}: cannot be continued, as {cause}")
     steps = {step.index: step.index for step in old.steps}
-    old = replace(old, public=kept.public)
-    if all(have_the_same_images(old, today, step, step) for step in steps):
+    same_public = [item.id for item in kept.public] == [item.id for item in today.public]
+    if same_public and all(have_the_same_images(old, today, step, step) for step in steps):
         return Inheritance(original, today, steps)
     withdrawn = any(one["site"] for one in original.summary.get("origins", ()))
     joined = carried(kept, _without_shares(today) if withdrawn else today, len(steps))

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from fedcss.core.errors import DamagedFileError, InputError
+from fedcss.core.payloads import Arrays
 from fedcss.core.seeds import file_digest
 from fedcss.data.source import Item
 from fedcss.engine.plan import Plan
 from fedcss.experiment.living import older_runs
 from fedcss.experiment.running import format_one
 from fedcss.experiment.running.folders import comparable, differences
+from fedcss.experiment.running.identity import files_digest
 from fedcss.experiment.running.stored_split import (
     Contents,
     images_in,
@@ -21,6 +23,7 @@ from fedcss.experiment.running.stored_split import (
     with_split_of,
 )
 from fedcss.scenario.schema import Scenario
+from fedcss.store.arrays import load_arrays
 from fedcss.store.checksums import is_intact
 from fedcss.store.history import History, SiteFiles, StepRecord
 from fedcss.store.run_folder import RunFolder
@@ -36,10 +39,11 @@ class Original:
 
     @staticmethod
     def open(folder: RunFolder, summary: dict[str, Any], scenario: Scenario) -> "Original":
-        if not any(folder.private.glob("*/*")):
+        """Raise an InputError if the folder holds too little for any run to be made from it."""
+        if not any((folder.private / name).is_dir() for name in ("sites", "record")):
             raise InputError(
-                f"{folder.path}: its private/ is missing or empty, as in a bundle or a run of "
-                "fedcss 0.1, so it holds neither the sites' state nor their uploads"
+                f"{folder.path}: holds neither the sites' state nor their uploads in private/, "
+                "as in a bundle or a run of fedcss 0.1"
             )
         return Original(folder, summary, stored_plan(scenario, folder))
 
@@ -57,6 +61,11 @@ class Original:
                 raise InputError(str(error)) from None
         return older_runs.records_from_tables(self.plan, self.folder)
 
+    def check_plugin_files(self, scenario: Scenario) -> None:
+        """Refuse a scenario whose plug-ins' keys name other files than this run's did."""
+        if (ran := self.folder.identity().get("files_digest")) and ran != files_digest(scenario):
+            raise InputError(f"{self.folder.path}: a file that a plug-in names has changed since")
+
     def site_folder(self, site: str) -> Path:
         return self.folder.site(self.plan.clients.index(site), site)
 
@@ -65,6 +74,12 @@ class Original:
         path = self.folder.record(step, "model")
         last = step == self.plan.steps[-1].index
         return self.folder.model if last and not path.exists() else path
+
+    def model_after(self, step: int) -> Arrays:
+        """Load all that the server had at the end of a step."""
+        return load_arrays(self.model_file(step)) | (
+            self._history.read_memory(step) if self._has_history else {}
+        )
 
     def site_files(self, step: int, *, remembered: bool) -> SiteFiles | None:
         """List what the sites had after a step's rounds, or after they had `remembered` it."""
@@ -76,6 +91,8 @@ class Original:
             return None
         if not self._has_history and (cause := older_runs.lacks(self.plan, longer)):
             return cause
+        if len(self.records) < len(self.plan.steps):
+            return f"a step is missing from {self._history.folder}"
         for path in map(self.model_file, range(steps)):
             if not is_intact(path):
                 return f"{path} is missing or damaged"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fedcss.core.errors import InputError
-from fedcss.core.payloads import MEMORY, Arrays, prefixed, under, without
+from fedcss.core.payloads import MEMORY, Arrays, without
 from fedcss.engine.ledger import KEY, Ledger
 from fedcss.engine.plan import Plan, privacy_terms
 from fedcss.engine.run import finish_unscored
@@ -77,7 +77,7 @@ def seed(
     `models` has the server's model after each step, where they are not the original's. A run that
     is not to be `scored` has inherited all its steps, and ends here without a look at any image.
     """
-    plan = inheritance.plan
+    original, plan = inheritance.original, inheritance.plan
     with folder.locked():
         if is_half_copied(folder):
             _clear(folder)
@@ -86,11 +86,7 @@ def seed(
         write_text(folder.private / UNFINISHED, "")
         _copy_ledgers(inheritance, folder)
         _copy_steps(inheritance, folder)
-        for step, model in enumerate(models or ()):
-            save_arrays(folder.record(step, "model"), without(MEMORY, model))
-            save_arrays(History(folder).memory_file(step), prefixed(MEMORY, under(MEMORY, model)))
-        if models is None:
-            _copy_models(inheritance, folder)
+        _write_models(inheritance, folder, models or map(original.model_after, inheritance.steps))
         contents = contents_of(plan) if scored else _contents(inheritance)
         identity = identity_of(plan) if scored else code_identity(plan)
         summary = claim(plan, folder, identity, contents, inheritance.origins)
@@ -111,8 +107,12 @@ def _contents(inheritance: Inheritance) -> Contents | None:
 def _clear(folder: RunFolder) -> None:
     kept = (folder.private, folder.private / "lock", folder.private / UNFINISHED)
     for path in (*folder.path.iterdir(), *folder.private.iterdir()):
-        if path not in kept:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        if path in kept:
+            continue
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
 
 
 def _copy_ledgers(inheritance: Inheritance, folder: RunFolder) -> None:
@@ -125,15 +125,15 @@ def _copy_ledgers(inheritance: Inheritance, folder: RunFolder) -> None:
         if terms and site in original.plan.holdings:
             heir = Ledger(folder.site(index, site), terms)
             Ledger(original.site_folder(site), terms).hand_down(heir, inheritance.steps)
+            if original.summary["privacy"]["epsilon"][site] and not heir.charges:
+                cause = "has lost its ledger, so it cannot tell what it has spent; restore it"
+                raise InputError(f"{original.site_folder(site)}: {cause} from a backup")
 
 
-def _copy_models(inheritance: Inheritance, folder: RunFolder) -> None:
-    for step in inheritance.steps:
-        copy_private(inheritance.original.model_file(step), folder.record(step, "model"))
-        memory, copy = (
-            History(one).memory_file(step) for one in (inheritance.original.folder, folder)
-        )
-        copy_private(memory, copy) if memory.is_file() else save_arrays(copy, {})
+def _write_models(inheritance: Inheritance, folder: RunFolder, models: Iterable[Arrays]) -> None:
+    for step, model in zip(inheritance.steps.values(), models, strict=True):
+        save_arrays(folder.record(step, "model"), without(MEMORY, model))
+        History(folder).write_memory(step, model)
 
 
 def _copy_steps(inheritance: Inheritance, folder: RunFolder) -> None:
@@ -147,9 +147,8 @@ def _copy_steps(inheritance: Inheritance, folder: RunFolder) -> None:
         record, done = original.records[was], remembered or was != max(steps)
         entries = [_entry(one, inheritance, now) for one in record.entries]
         trained, closed = (_files(one, inheritance) for one in (record.trained, record.closed))
-        History(folder).write(
-            now, StepRecord(entries, trained, closed if done else None, True, done)
-        )
+        copied = StepRecord(entries, trained, closed if done else None, inherited=True)
+        History(folder).write(now, replace(copied, remembered=done))
         for path in original.folder.record(was, "").parent.glob(f"{was}-*-*.safetensors"):
             _, sender, rest = path.stem.split("-", 2)
             if (site := indices.get(sender)) is None:

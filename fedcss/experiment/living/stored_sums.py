@@ -11,7 +11,6 @@ from fedcss.method.extras import ExtendedServer
 from fedcss.method.records import UploadRecord
 from fedcss.method.statistics.base import WHITENING
 from fedcss.scenario.settings import Participation
-from fedcss.store.arrays import load_arrays
 from fedcss.store.checksums import is_intact
 
 
@@ -51,7 +50,7 @@ def models(inheritance: Inheritance) -> Iterator[Arrays]:
         ExtendedServer(strategy, plan.scenario),
         UploadRecord(strategy, original.folder),
     )
-    model = prefixed(WHITENING, under(WHITENING, load_arrays(original.model_file(0))))
+    model = prefixed(WHITENING, under(WHITENING, original.model_after(0)))
     for was, now in inheritance.steps.items():
         uploads = (
             payload

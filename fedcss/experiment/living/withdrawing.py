@@ -1,14 +1,13 @@
 """`fedcss withdraw`: make the run that would have been, had one site never taken part."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from fedcss.core.errors import InputError, RunError
-from fedcss.engine.collection import masks_statistics
 from fedcss.engine.events import Note, Notify
-from fedcss.engine.plan import Plan, strategy_of
+from fedcss.engine.plan import Plan, masks_statistics, strategy_of
 from fedcss.experiment.finished.reporting import rebuild_reports
 from fedcss.experiment.finished.stored import StoredRun
 from fedcss.experiment.living import stored_sums
@@ -35,10 +34,6 @@ class Cost:
     """The number of rounds that are trained again."""
     spends_privacy: bool
     """Whether the other sites may be charged for those rounds under differential privacy."""
-
-
-Confirm = Callable[[Cost], bool]
-"""Given what a withdrawal would cost, it says whether to go ahead."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +98,7 @@ def prepare(run: RunFolder, site: str, folder: RunFolder, *, trust: bool) -> Wit
             return None
     stored = StoredRun.open(run.path, trust=trust)
     original = Original.open(stored.folder, stored.summary, stored.scenario)
+    original.check_plugin_files(stored.scenario)
     withdrawal = _withdrawal(stored, original, site, folder.path.resolve().name)
     if not begun:
         return withdrawal
@@ -135,7 +131,7 @@ def carry_out(
         raise InputError(*outcome.problems)
     if outcome.problems:
         raise RunError("\n".join(outcome.problems))
-    rebuild_reports(folder.path, pictures=False, tensorboard=False)
+    rebuild_reports(folder.path, (), pictures=False, tensorboard=False)
 
 
 def _withdrawal(run: StoredRun, original: Original, site: str, name: str) -> Withdrawal:

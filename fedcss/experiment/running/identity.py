@@ -30,18 +30,16 @@ def identity_of(plan: Plan) -> dict[str, str]:
         "series_digest": digest(catalogue, plan.weights_digests, code),
         "test_digest": digest(tested),
     }
-    if files := files_digest(plan.scenario):
-        identity |= {
-            "files_digest": files,
-            "series_digest": digest(identity["series_digest"], files),
-        }
-    return identity | code_identity(plan)
+    identity |= code_identity(plan)
+    if files := identity.get("files_digest"):
+        identity["series_digest"] = digest(identity["series_digest"], files)
+    return identity
 
 
 def code_identity(plan: Plan) -> dict[str, str]:
-    """Compute the one digest that needs no data: that of the plug-ins, if there are any."""
-    code = code_digest_of(plan.scenario)
-    return {"code_digest": code} if code else {}
+    """Compute the digests that need no data: those of any plug-ins, and of their files."""
+    code, files = code_digest_of(plan.scenario), files_digest(plan.scenario)
+    return {key: one for key, one in (("code_digest", code), ("files_digest", files)) if one}
 
 
 def files_digest(scenario: Scenario) -> str | None:

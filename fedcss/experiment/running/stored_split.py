@@ -96,7 +96,8 @@ def is_split_alike(one: Plan, other: Plan) -> bool:
 
     def layout(plan: Plan) -> list[set[object]]:
         sites = (*plan.holdings.values(), *plan.scored_only.values())
-        return [set(map(key_of, items)) for held in sites for items in held.items.values()]
+        parts = (items for held in sites for items in held.items.values())
+        return [set(map(key_of, items)) for items in (*parts, plan.public)]
 
     return layout(one) == layout(other)
 
