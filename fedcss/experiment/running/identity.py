@@ -52,7 +52,9 @@ def files_digest(scenario: Scenario) -> str | None:
         if isinstance(path, Path)
     ]
     files = [file for path in named for file in (files_below(path) if path.is_dir() else [path])]
-    return digest([readable_digest(str(file)) for file in files]) if files else None
+    # A path that leads nowhere is for the plug-in to judge: it may be optional.
+    contents = [readable_digest(str(file)) if file.is_file() else None for file in files]
+    return digest(contents) if files else None
 
 
 def deciding_columns(plan: Plan) -> list[str]:
