@@ -1,5 +1,6 @@
 """Pooled folds, paired tests, and the tables and names that go into a paper."""
 
+import json
 import shutil
 
 import numpy as np
@@ -138,6 +139,13 @@ class TestACrossValidation:
     def test_one_pair_of_runs_is_tested_over_patients(self, study):
         assert list(fedcss.compare([study[0], study[3]]).tests.interval_over) == ["patients"] * 2
 
+    def test_runs_on_other_data_are_still_paired_at_their_external_site(self, study, tmp_path):
+        other = shutil.copytree(study[3].path, tmp_path / "other")
+        (other / "summary.json").write_text(json.dumps(study[3].summary | {"test_digest": "other"}))
+        assert list(fedcss.compare([study[0], other]).tests.site) == ["abroad"]
+        shutil.rmtree(other / "private")
+        assert fedcss.compare([study[0], other]).tests.empty
+
     def test_missing_folds_are_said_to_be_missing(self, study, tmp_path):
         for run in study[:5]:
             shutil.copytree(run.path, tmp_path / run.path.name)
@@ -223,6 +231,17 @@ class TestTheTable:
             "GMM, ε = 8, components 1",
             "GMM, ε = 8, components 3",
             "GMM, ε = 0.5, components 3",
+        }
+
+    def test_the_name_of_a_sweeps_case_is_added_only_where_nothing_else_tells(self, tmp_path):
+        for case, name in [("old", "gmm"), ("new", "lda")]:
+            seeded(tmp_path, f"a+recipe={case}", 50, keys={"strategy.name": name})
+        assert set(compared(tmp_path)) == {"GMM", "LDA"}
+        seeded(tmp_path, "a+recipe=floor", 50, keys={"strategy.variance_floor": 1})
+        assert set(compared(tmp_path)) == {
+            "GMM, recipe old",
+            "GMM, recipe floor",
+            "LDA, recipe new",
         }
 
     def test_the_order_of_the_classes_is_a_seed_of_the_series(self, tmp_path):

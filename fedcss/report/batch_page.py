@@ -53,12 +53,14 @@ def _shared_timeline(family: Family) -> Iterator[Timeline]:
 def _members(comparison: Comparison) -> Section:
     """Say which run is in which series, since runs of one name may have been kept apart."""
     rows = [
-        [name, "\n".join(run.path.name for run in repeats.runs)]
+        [comparison.titles.get(name), name, "\n".join(run.path.name for run in repeats.runs)]
         for name, repeats in comparison.series.items()
     ]
     note = (
         "Series that share a name but differ in their settings, data or code are told apart by a "
         "mark in brackets. Each folder has a report of its own, with its method in words."
     )
-    table = Table("runs", "The runs of each series", ["series", "runs"], rows, text=2, notes=[note])
+    table = Table(
+        "runs", "The runs of each series", ["method", "series", "runs"], rows, 3, notes=[note]
+    )
     return Section("Runs", [table])

@@ -44,16 +44,16 @@ class Table:
         return " ".join(filter(None, [self._about_intervals(), *self.notes]))
 
     def _about_intervals(self) -> str:
-        groups, header = self.groups or self.header, self.full_header
+        groups = self.groups or self.header
         cells = [
-            ((self.spell(row[0]), groups[at], header[at]), cell.text, cell.interval.over)
+            ((self.spell(row[0]), groups[at], self.header[at]), cell.text, cell.interval.over)
             for row in self.rows
             for at, cell in enumerate(row)
             if isinstance(cell, Number) and cell.interval
         ]
         if not cells:
             return ""
-        for parts in ((1,), (0,), (2,), (0, 1), (0, 2)):  # The fewest words that tell them apart.
+        for parts in ((1,), (0,), (2,), (1, 2), (0, 1), (0, 2), (0, 1, 2)):  # The fewest words.
             found = {(", ".join(place[at] for at in parts), over) for place, _, over in cells}
             if len(found) == len(dict(found)):
                 break

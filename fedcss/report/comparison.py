@@ -1,5 +1,6 @@
 """Series that can be set side by side: their names, their order, and the tests between them."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -73,17 +74,19 @@ class Family:
         made = sum(one.difference.p is not None for one in self.tests)
         return made + self._pairs_left_out
 
+    @property
+    def pairs(self) -> list[tuple[str, str]]:
+        """The pairs of series that are tested."""
+        pairs = list(combinations(self.series, 2))
+        return pairs if len(self.series) <= MOST_IN_ALL_PAIRS else pairs[: len(self.series) - 1]
+
     @cached_property
     def tests(self) -> list[PairedTest]:
         """The paired tests on the first metric, for those series that have runs to pair."""
-        first, *others = self.series
-        pairs = [(first, other) for other in others]
-        if len(self.series) <= MOST_IN_ALL_PAIRS:
-            pairs = list(combinations(self.series, 2))
         found = {
             (a, b, site): one
             for site in self.sites
-            for a, b in pairs
+            for a, b in self.pairs
             if (one := difference(self.series[a], self.series[b], self.metrics[0], site))
         }
         raw = {key: one.p for key, one in found.items() if one.p is not None}
@@ -93,9 +96,7 @@ class Family:
 
     @property
     def _pairs_left_out(self) -> int:
-        if (count := len(self.series)) <= MOST_IN_ALL_PAIRS:
-            return 0
-        return len(self.sites) * (count - 1) * (count - 2) // 2
+        return len(self.sites) * (math.comb(len(self.series), 2) - len(self.pairs))
 
 
 class Comparison:
@@ -130,14 +131,17 @@ class Comparison:
         ]
         return pd.DataFrame(rows, columns=list(TEST_COLUMNS))
 
+    @cached_property
+    def titles(self) -> dict[str, str]:
+        """The readable name of each series that has a test score."""
+        return {name: title for one in self.families for name, title in one.titles.items()}
+
     def unscored(self) -> list[str]:
         """Write a sentence for each series that is in no family."""
-        compared = {name for family in self.families for name in family.series}
-        return [f"{n} has no test score to compare." for n in self.series if n not in compared]
+        return [f"{n} has no test score to compare." for n in self.series if n not in self.titles]
 
     def score_rows(self) -> list[tuple[object, ...]]:
         """List the scores of all sites together, and of external sites, under `SCORE_COLUMNS`."""
-        titles = {name: title for one in self.families for name, title in one.titles.items()}
         rows = []
         for name, repeats in self.series.items():
             sites = (ALL, *repeats.runs[0].external)
@@ -147,7 +151,7 @@ class Comparison:
                 assert found
                 spread = found.std, len(found.values), *(found.interval or [None] * 3)
                 rows.append(
-                    (name, step, label, metric, found.mean, *spread, site, titles.get(name))
+                    (name, step, label, metric, found.mean, *spread, site, self.titles.get(name))
                 )
         return rows
 

@@ -80,7 +80,7 @@ def paired_table(family: Family) -> Table | None:
         titles = family.titles[first], family.titles[second]
         rows.append([*where, *titles, measured(value, interval), _p(p), _p(p_holm, bold=True)])
     names = ["tested at", "A", "B"] if family.sites[1:] else ["A", "B"]
-    title = f"Paired differences in {heading(family.example, family.metrics[0])}"
+    title = f"Paired differences: {heading(family.example, family.metrics[0])}"
     header, notes = [*names, "A minus B", "p", "p, corrected"], list(_on_the_tests(family))
     return Table(f"{family.name}-tests", title, header, rows, text=len(names), notes=notes)
 
@@ -93,7 +93,6 @@ def runs_table(family: Family) -> Table:
         rows.append(
             [
                 family.titles[name],
-                name,
                 len(repeats.runs),
                 validation.mean if validation else None,
                 " or ".join(sorted(set(map(_classes_tested, repeats.results)))),
@@ -101,11 +100,14 @@ def runs_table(family: Family) -> Table:
                 round(fmean(one.summary["seconds"].get("total", 0) for one in repeats.runs)),
             ]
         )
-    header = ["method", "series", "runs", f"validation {heading(run, run.headline)}"]
+    header = ["method", "runs", "validation"]
     header += ["classes tested, old + new", "bytes sent by sites", "seconds"]
-    note = "Series are listed by their validation score. Bytes and seconds are those of one run."
+    note = (
+        f"Methods are listed by their validation score: {heading(run, run.headline)}. Bytes and "
+        "seconds are those of one run."
+    )
     title = "What stands behind each method"
-    return Table(f"{family.name}-runs", title, header, rows, text=2, notes=[note])
+    return Table(f"{family.name}-runs", title, header, rows, notes=[note])
 
 
 def _table(
@@ -177,6 +179,8 @@ def _on_the_tests(family: Family) -> Iterator[str]:
         yield "Repeats on one test set say nothing of other patients."
     if unit in bases:
         yield f"A test over {unit} alone holds for these very models; other seeds may differ."
+    if len(family.tests) < len(family.pairs) * len(family.sites):
+        yield "A pair is missing if its runs do not have the same seeds and test images."
     if any(one.p_holm is None for one in family.tests):
         yield "A dash: the runs show no variation to test against. More folds or seeds would."
 

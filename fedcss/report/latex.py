@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from fedcss.report.blocks import Table
 from fedcss.report.cells import Cell, Number
 
-NOTE_WIDTH = 88
+NARROWEST_NOTE, WIDEST_NOTE, WIDEST_HEADING = 70, 110, 14
+"""The lengths of lines, in letters."""
 ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {
@@ -33,13 +34,18 @@ ESCAPES = str.maketrans(
 def to_latex(table: Table) -> str:
     r"""Write a table with its notes below it as one box, which `\input` can put anywhere."""
     alignment = "l" * table.text + "r" * (len(table.header) - table.text)
-    notes = textwrap.wrap(table.caption, NOTE_WIDTH)
+    letters = max(
+        (sum(len(table.spell(cell)) + 4 for cell in row) for row in table.rows), default=0
+    )
+    width = min(max(letters, NARROWEST_NOTE), WIDEST_NOTE)
+    notes = textwrap.wrap(table.caption.replace("† ", "†"), width)
     lines = (
         r"\begin{tabular}{@{}l@{}}",
+        r"\setlength{\tabcolsep}{4pt}%",
         rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
         *_group_rows(table.spans),
-        _row(table, table.header),
+        " & ".join(map(_heading, table.header, alignment)) + r" \\",
         r"\midrule",
         *(_row(table, row) for row in table.rows),
         r"\bottomrule",
@@ -60,6 +66,16 @@ def _group_rows(spans: Sequence[tuple[str, int]]) -> Iterator[str]:
     if rules:
         yield " & ".join(headings) + r" \\"
         yield " ".join(rules)
+
+
+def _heading(text: str, side: str) -> str:
+    lines = textwrap.wrap(text, WIDEST_HEADING, break_long_words=False)
+    stacked = r"\\".join(line.translate(ESCAPES) for line in lines)
+    return (
+        rf"\begin{{tabular}}[b]{{@{{}}{side}@{{}}}}{stacked}\end{{tabular}}"
+        if lines[1:]
+        else stacked
+    )
 
 
 def _row(table: Table, cells: Sequence[Cell]) -> str:

@@ -73,25 +73,31 @@ def decoder_title(result: Result) -> str:
 
 def series_titles(series: Mapping[str, Result]) -> dict[str, str]:
     """Give each series its method's name, and then in words what tells it from the others."""
-    methods = {name: method_title(run) for name, run in series.items()}
-    parts = {name: [method] for name, method in methods.items()}
-    for facet in (*_main_choices(series), *_swept(series, methods)):
+    titles = {name: method_title(run) for name, run in series.items()}
+    split = {name: re.split(r"\+(?=[\w.]+=)", name) for name in series}
+    changes = {name: dict(one.split("=", 1) for one in parts[1:]) for name, parts in split.items()}
+    keys = dict.fromkeys(key for changed in changes.values() for key in changed)
+    groups = {group for run in series.values() for group in run.scenario}
+    swept = [key for key in keys if key.partition(".")[0] in groups]
+    settings = (facet for key in swept for facet in _settings_below(key, series))
+    scenarios = {name: parts[0] for name, parts in split.items()}
+    for facet in (*_main_choices(series), *settings, scenarios):
         if len(set(facet.values())) > 1:
-            for name, words in facet.items():
-                parts[name].append(words)
-    titles = {name: ", ".join(filter(None, words)) for name, words in parts.items()}
+            titles = _extended(titles, facet)
+    for key in (key for key in keys if key not in swept):  # The names of a sweep's named cases.
+        cases = {name: f"{key} {own[key]}" for name, own in changes.items() if key in own}
+        if len(set(_extended(titles, cases).values())) > len(set(titles.values())):
+            titles = _extended(titles, cases)
     taken = Counter(titles.values())
-    return {
-        name: title if taken[title] == 1 else f"{title} [{name}]" for name, title in titles.items()
-    }
+    return _extended(titles, {name: name for name, title in titles.items() if taken[title] > 1})
 
 
 def in_words(key: str, value: Any) -> str:
-    """Write a setting as `head width 64`, `learn weights` or `no whitening`."""
+    """Write a setting as `head width 64`, `learn weights on` or `no whitening`."""
     subject = key.removesuffix(".name").rpartition(".")[2].replace("_", " ")
-    if value is True:
-        return subject
-    if value is None or value is False:
+    if isinstance(value, bool):
+        return f"{subject} {'on' if value else 'off'}"
+    if value is None:
         return f"no {subject}"
     if isinstance(value, str) and PurePath(value).is_absolute():
         value = PurePath(value).name
@@ -122,18 +128,10 @@ def _privacy(result: Result) -> str:
     return ", ".join(parts)
 
 
-def _swept(series: Mapping[str, Result], methods: Mapping[str, str]) -> Iterator[dict[str, str]]:
-    """Yield the words for each key that the names spell out, and then the scenarios' own names."""
-    split = {name: re.split(r"\+(?=[\w.]+=)", name) for name in series}
-    changes = {name: dict(one.split("=", 1) for one in parts[1:]) for name, parts in split.items()}
-    for key in dict.fromkeys(key for changed in changes.values() for key in changed):
-        if any(key.partition(".")[0] in run.scenario for run in series.values()):
-            yield from _settings_below(key, series)
-            continue
-        cases = {name: changed.get(key) for name, changed in changes.items()}  # A named case.
-        if len({(methods[name], case) for name, case in cases.items()}) > len({*methods.values()}):
-            yield {name: f"{key} {case}" if case else "" for name, case in cases.items()}
-    yield {name: parts[0] for name, parts in split.items()}
+def _extended(titles: Mapping[str, str], words: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: ", ".join(filter(None, (title, words.get(name)))) for name, title in titles.items()
+    }
 
 
 def _settings_below(key: str, series: Mapping[str, Result]) -> Iterator[dict[str, str]]:

@@ -13,7 +13,7 @@ from fedcss.report.result import Result
 from fedcss.report.traffic import Traffic
 
 UNITS = {"px": "pixels"}
-LENT = "an external site is scored with the model of the site with the most training images"
+LENT = "an external site gets the model of the site with the most training images"
 GROUPING = {
     False: (
         "no groups",
@@ -120,16 +120,13 @@ class SeriesNotes:
         yield from fold_notes(result for repeats in every for result in repeats.results)
         if spare := [n for n, one in self.series.items() if len(one.runs) > one.runs_used]:
             yield f"An incomplete set of folds is left out of: {self._named(spare)}."
-        by_classes = defaultdict(list)
-        for name in filter(self._withheld.get, self.series):
-            by_classes[self._withheld[name]].append(name)
-        for classes, names in by_classes.items():
-            whose = f" by {self._named(names)}" if len(by_classes) > 1 else ""
-            yield f"† Withheld for privacy{whose}, and scored all the same: {classes}."
+        if withheld := _withheld(run for repeats in every for run in repeats.runs):
+            some = " some of these" if len({*self._withheld.values()} - {""}) > 1 else ""
+            yield f"† Withheld{some} for privacy, and scored all the same: {withheld}."
         if own := [name for name, one in self.series.items() if one.runs[0].has_own_models]:
-            yield f"Each site's own model is scored on that site's images in: {self._named(own)}."
-            if any(self.series[name].runs[0].external for name in own):
-                yield f"There, {LENT}."
+            outside = any(self.series[name].runs[0].external for name in own)
+            lent = f", and {LENT}" if outside else ""
+            yield f"In {self._named(own)}, each site is scored with its own model{lent}."
         yield from grouping_notes(run for repeats in every for run in repeats.runs)
 
     def _named(self, names: Sequence[str]) -> str:

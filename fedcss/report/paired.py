@@ -9,8 +9,8 @@ reasons, and a test allows for each as far as the runs show it:
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import product
 from statistics import variance
 from typing import NamedTuple
 
@@ -41,8 +41,12 @@ class Difference(NamedTuple):
 
 def difference(ours: Repeats, theirs: Repeats, metric: str, site: str = ALL) -> Difference | None:
     """Test the scores after the last step. None means that no runs can be paired."""
+    partners = list(_partners(ours.runs, theirs.runs))
+    alike = [
+        (at, other) for at, other in partners if _tested_alike(ours.runs[at], theirs.runs[other])
+    ]
     pairs, observations = [], []
-    for at, other in _partners(ours.runs, theirs.runs):
+    for at, other in alike if alike or site == ALL else partners:
         pair = ours.runs[at], theirs.runs[other]
         first, second = (run.score(ALL, metric, site=site) for run in pair)
         if first is not None and second is not None:
@@ -50,6 +54,10 @@ def difference(ours: Repeats, theirs: Repeats, metric: str, site: str = ALL) -> 
             outcomes = ours.draws.outcome(at), theirs.draws.outcome(other)
             observations.append(Observation(ours.draws.of_runs[at], outcomes, first - second))
     if not (found := estimate(observations)):
+        return None
+    same_patients = found.source != SPLITS or site != ALL
+    patients = list(_between_patients(pairs, metric, site)) if same_patients else []
+    if not (alike or patients):  # Only the patients' scores show that an external site is the same.
         return None
     noises, run = [], pairs[0][0]
     if found.source == SPLITS:
@@ -59,9 +67,7 @@ def difference(ours: Repeats, theirs: Repeats, metric: str, site: str = ALL) -> 
         noises.append(between_repeats(found.values, over, tested_share=share))
     elif found.source:
         noises.append(between_repeats(found.values, found.basis))
-    if found.source != SPLITS or site != ALL:
-        noises += _between_patients(pairs, metric, site)
-    return t_test(found.mean, noises)
+    return t_test(found.mean, noises + patients)
 
 
 def between_repeats(differences: Sequence[float], over: str, tested_share: float = 0) -> Noise:
@@ -103,13 +109,15 @@ def _between_patients(
 
 
 def _partners(ours: Sequence[Result], theirs: Sequence[Result]) -> Iterator[tuple[int, int]]:
-    by_seeds = defaultdict(list)
-    for other, run in enumerate(theirs):
-        by_seeds[frozenset(run.seeds.items())].append(other)
-    for at, run in enumerate(ours):
-        for other in by_seeds[frozenset(run.seeds.items())]:
-            if _tested_alike(run, theirs[other]):
-                yield at, other
+    """Yield the places of two runs that have the same seeds and fold. Their sites may differ."""
+    for (at, one), (other, partner) in product(enumerate(ours), enumerate(theirs)):
+        agree = all(partner.seeds.get(name, seed) == seed for name, seed in one.seeds.items())
+        if (
+            agree
+            and one.fold == partner.fold
+            and one.seeds.get("order") == partner.seeds.get("order")
+        ):
+            yield at, other
 
 
 def _tested_alike(first: Result, second: Result) -> bool:

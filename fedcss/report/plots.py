@@ -11,6 +11,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.transforms import offset_copy
 
 from fedcss.report.blocks import Plot
 
@@ -61,7 +62,9 @@ def draw_plot(plot: Plot) -> Figure:
     axes.set(xlabel=plot.axes[0], ylabel=plot.axes[1])
     styles = itertools.cycle(itertools.product(("-", "--", ":"), COLOURS))
     handles = []
-    for line in plot.lines:
+    with_bars = any(any(line.intervals) for line in plot.lines)
+    for number, line in enumerate(plot.lines):
+        before = len(axes.lines)
         dashes, colour = ("-", "#222222") if line.leading else next(styles)
         marker = "o" if len(line.x) <= 12 else ""
         width = 2.4 if line.leading else 1.3
@@ -71,6 +74,10 @@ def draw_plot(plot: Plot) -> Figure:
         for x, interval in zip(line.x, line.intervals, strict=False):
             if interval:
                 axes.plot((x, x), interval[:2], color=colour, lw=0.8, marker="_", ms=4)
+        if with_bars:  # Each line moves a little sideways, so that its bars can be told apart.
+            points = (number - (len(plot.lines) - 1) / 2) * min(3, 16 / len(plot.lines))
+            for drawn in axes.lines[before:]:
+                drawn.set_transform(offset_copy(axes.transData, figure, points, units="points"))
     for name, axis, scale in (
         ("x", axes.xaxis, axes.set_xscale),
         ("y", axes.yaxis, axes.set_yscale),

@@ -22,7 +22,7 @@ def protections(result: Result) -> Iterator[str]:
     traffic = Traffic(result)
     if traffic.pooled:
         yield "All images were pooled in one place, so nothing kept a site's images from the rest."
-    if not traffic.releases:
+    if not (traffic.releases or traffic.lenders):
         yield "No site released any weights or statistics."
     yield from _noise(traffic)
     yield from _budget(result)

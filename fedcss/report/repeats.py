@@ -83,7 +83,10 @@ class Estimate:
         if not margins:
             return None
         below, above = (math.hypot(*side) for side in zip(*margins.values(), strict=True))
-        return Interval(self.mean - below, self.mean + above, ", and ".join(margins))
+        low, high = self.mean - below, self.mean + above
+        if self.by_patient:  # Only a share in per cent has an interval over patients.
+            low, high = max(low, 0), min(high, 100)
+        return Interval(low, high, ", and ".join(margins))
 
 
 def estimate(observations: Sequence[Observation]) -> Estimate | None:

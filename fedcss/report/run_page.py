@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fedcss.core.labels import ALL, BACKGROUND, OLD, SERVER
 from fedcss.report.audit_page import audit_section
-from fedcss.report.blocks import Block, Line, Page, Plot, Section, Table
+from fedcss.report.blocks import Line, Page, Plot, Section, Table
 from fedcss.report.cells import Cell, in_units
 from fedcss.report.curves import by_severity
 from fedcss.report.method_words import method_in_words
@@ -26,9 +26,9 @@ from fedcss.report.timeline import timeline_of
 def run_page(result: Result) -> Page:
     """Lay out the page. A section that the run has nothing for is left out."""
     timeline = timeline_of(result, "arrivals", counts=True)
-    arrivals: list[Block] = [timeline] if timeline else []
+    arrivals = timeline or "This folder has no record of who brought what when."
     sections = [
-        Section("Method", [*method_in_words(result), *arrivals]),
+        Section("Method", [*method_in_words(result), arrivals]),
         steps_section(result),
         *external_section(result),
         sites_section(result),

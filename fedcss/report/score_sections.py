@@ -87,7 +87,8 @@ def scores_by_step(result: Result) -> Table:
 def main_scores(result: Result) -> Table:
     """Tabulate the main metrics with their intervals, for all sites and each external one."""
     places = {ALL: together(result.external)} | {site: external(site) for site in result.external}
-    metrics = [one for one in result.main_metrics if result.score(ALL, one) is not None]
+    known = {metric for *_, metric in result.scores} | {result.headline}
+    metrics = [metric for metric in result.main_metrics if metric in known]
     rows = [
         [title, *(final_score(result, ALL, metric, site) for metric in metrics)]
         for site, title in places.items()

@@ -10,7 +10,7 @@ from fedcss.report.blocks import Page, Section, Table
 from fedcss.report.cells import Cell, in_units, listing
 from fedcss.report.protections import epsilon_spent, protections
 from fedcss.report.result import Result
-from fedcss.report.traffic import EVALUATION, Traffic
+from fedcss.report.traffic import Traffic
 
 MEANINGS = {
     "weights": "A network trained on the site's images, and their number. "
@@ -101,11 +101,9 @@ def _passed_on(traffic: Traffic) -> Iterator[str]:
         )
     if kinds := list(dict.fromkeys(row["kind"] for row in sent if row["kind"] not in DOWNLOADS)):
         yield f"The server also sent sites {listing(kinds)}, which may hold what others uploaded."
-    lent = (row for row in traffic.uploads if (row["kind"], row["fields"]) == (EVALUATION, "model"))
-    lenders = list(dict.fromkeys(row["sender"] for row in lent))
     if any((result.path / "models").glob("*.safetensors")):
         yield "Each site's own model was saved in models/, beside this page."
-    if lenders:
+    if lenders := traffic.lenders:
         yield (
             f"The own model of {listing(lenders)} left its site, to be scored at an external one. "
             "It is counted under evaluation, and can show whether an image was used."

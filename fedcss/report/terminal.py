@@ -98,8 +98,8 @@ def printable(block: blocks.Table, title: str = "") -> Table:
         best = (isinstance(cell, Number) and cell.best for cell in row)
         styles = ("bold" if is_best else "" for is_best in best)
         printed.add_row(*map(Text, map(block.spell, row), styles))
-    for column in printed.columns[block.text :]:
-        column.min_width = max(map(len, map(str, column.cells)), default=0)
+    for column in printed.columns[block.text :]:  # Only headings and names may wrap.
+        column.width = max(map(len, (*map(str, column.cells), *str(column.header).split())))
     if block.caption:
         printed.caption, printed.caption_justify = Text(block.caption + "\n"), "left"
         printed.min_width = NOTE_WIDTH
@@ -128,16 +128,18 @@ def results_output(comparison: Comparison) -> Iterator[Table | Text]:
         yield from _family_output(family)
 
 
-def _family_output(family: Family) -> Iterator[Table]:
+def _family_output(family: Family) -> Iterator[Table | Text]:
     """Each site has a table of its own, with two metrics, so that it fits a narrow terminal."""
     block = main_table(family, [ALL], most=2)
     details = zip(block.rows, runs_table(family).rows, strict=True)
-    rows = [[row[0], *more[2:4], *row[1:]] for row, more in details]
+    rows = [[row[0], *more[1:3], *row[1:]] for row, more in details]
     header = [block.header[0], "runs", "validation", *block.header[1:]]
     yield printable(replace(block, header=header, rows=rows, groups=()))
     for site in family.sites[1:]:
         yield printable(replace(main_table(family, [site], 2), notes=()), f"At {external(site)}")
-    if (tests := paired_table(family)) and len(tests.rows) <= MOST_TESTS:
+    if len(family.tests) > MOST_TESTS:
+        yield Text(f"The report has {len(family.tests)} paired tests.")
+    elif tests := paired_table(family):
         rows = [[*row[:-2], row[-1]] for row in tests.rows]
         yield printable(replace(tests, header=[*tests.header[:-2], tests.header[-1]], rows=rows))
 

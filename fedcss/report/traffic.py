@@ -87,6 +87,14 @@ class Traffic:
         }
 
     @property
+    def lenders(self) -> list[str]:
+        """The sites whose own model left them, to be scored at an external site."""
+        lent = (
+            row for row in self.uploads if (row["kind"], row["fields"]) == (EVALUATION, "model")
+        )
+        return list(dict.fromkeys(row["sender"] for row in lent))
+
+    @property
     def bytes_sent(self) -> int:
         """All that the sites sent for the method, which leaves out their evaluation."""
         return sum(int(row["bytes"]) for row in self.uploads if row["kind"] != EVALUATION)
