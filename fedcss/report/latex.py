@@ -9,6 +9,8 @@ from fedcss.report.cells import Cell, Number
 
 NARROWEST_NOTE, WIDEST_NOTE, WIDEST_HEADING = 70, 110, 14
 """The lengths of lines, in letters."""
+LETTER = 0.45
+"""The mean width of a letter, in em."""
 ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {
@@ -37,8 +39,8 @@ def to_latex(table: Table) -> str:
     letters = max(
         (sum(len(table.spell(cell)) + 4 for cell in row) for row in table.rows), default=0
     )
-    width = min(max(letters, NARROWEST_NOTE), WIDEST_NOTE)
-    notes = textwrap.wrap(table.caption.replace("† ", "†"), width)
+    width = min(max(letters, NARROWEST_NOTE), WIDEST_NOTE) * LETTER
+    caption = table.caption.replace("† ", "†").translate(ESCAPES)
     lines = (
         r"\begin{tabular}{@{}l@{}}",
         r"\setlength{\tabcolsep}{4pt}%",
@@ -50,7 +52,7 @@ def to_latex(table: Table) -> str:
         *(_row(table, row) for row in table.rows),
         r"\bottomrule",
         r"\end{tabular} \\ \addlinespace",
-        *(rf"{{\footnotesize {line.translate(ESCAPES)}}} \\[-2pt]" for line in notes),
+        rf"\parbox[t]{{{width:.0f}em}}{{\footnotesize {caption}}}",
         r"\end{tabular}",
     )
     return "\n".join(lines) + "\n"
