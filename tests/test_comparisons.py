@@ -31,11 +31,15 @@ class TestPairedTests:
         assert (test.p, test.low, test.high) == pytest.approx((expected.pvalue, *limits))
         assert "say nothing of other patients" in shown(tmp_path)
 
-    def test_two_kinds_of_noise_add_as_in_welchs_test(self):
+    def test_with_two_kinds_of_noise_it_is_welchs_test_or_more_cautious(self):
         first, second = np.random.default_rng(0).normal(0, [[1], [4]], (2, 9))
-        noises = [between_repeats(first[:3].tolist(), ""), between_repeats(second.tolist(), "")]
-        expected = stats.ttest_ind(first[:3], second, equal_var=False).pvalue
-        assert t_test(first[:3].mean() - second.mean(), noises).p == pytest.approx(expected)
+        for count in (9, 3):
+            noises = [between_repeats(one.tolist(), "") for one in (first[:count], second)]
+            p = t_test(first[:count].mean() - second.mean(), noises).p
+            welch = stats.ttest_ind(first[:count], second, equal_var=False)
+            fewest, most = 2 * stats.t.sf(abs(welch.statistic), [count - 1, 8])
+            assert welch.pvalue <= p and most - 1e-9 <= p <= fewest + 1e-9
+        assert (t_test(0, noises).p, t_test(1e30, noises).p) == (1, 1e-16)
 
     def test_holms_correction(self):
         assert holm([0.04, 0.01, 0.03, 0.005], 4) == pytest.approx([0.06, 0.03, 0.06, 0.02])
@@ -70,7 +74,7 @@ class TestPairedTests:
             seeds = between_repeats(runs := (patients.mean() + random.normal(0, 1, 3)).tolist(), "")
             alone.append(t_test(np.mean(runs), [seeds]).p)
             both.append(t_test(np.mean(runs), [seeds, Noise(patients.var(ddof=1) / 40, 39, "")]).p)
-        assert np.mean(np.less(alone, 0.05)) > 0.2 and 0.03 < np.mean(np.less(both, 0.05)) < 0.07
+        assert np.mean(np.less(alone, 0.05)) > 0.2 and 0.02 < np.mean(np.less(both, 0.05)) < 0.055
 
     def test_among_many_series_the_correction_counts_the_pairs_that_are_not_shown(self, tmp_path):
         for number in range(6):

@@ -124,7 +124,7 @@ class Timeline:
     classes: Sequence[str]
     """All classes, in the order in which the plots give them their colours."""
     sites: Mapping[str, Mapping[int, Sequence[tuple[str, str]]]]
-    """For each site and each step that it is there: the classes that arrive, with their labels."""
+    """For each site and each step that it is there: each class, and what follows its name."""
     external: Sequence[str] = ()
     """The sites that are only scored."""
     notes: Sequence[str] = ()

@@ -21,6 +21,8 @@ from fedcss.report.result import Result
 from fedcss.store.image_scores import paired_difference
 from fedcss.store.run_folder import RunFolder
 
+LOWEST_P = 1e-16
+
 
 class Noise(NamedTuple):
     """One reason for which a mean difference is uncertain."""
@@ -77,15 +79,24 @@ def between_repeats(differences: Sequence[float], over: str, tested_share: float
 
 
 def t_test(mean: float, noises: Sequence[Noise]) -> Difference:
-    """Apply Student's test. Several noises are added, with Satterthwaite's degrees of freedom."""
-    from scipy.special import stdtr, stdtrit
+    """Apply Student's test. The margins of several noises add as squares, at every level.
 
-    if (error := math.sqrt(sum(noise.variance for noise in noises))) < 1e-9:
+    Satterthwaite's degrees of freedom would give too many false positives with two or three seeds.
+    """
+    from scipy.optimize import brentq
+    from scipy.special import stdtrit
+
+    def margin(level: float) -> float:
+        parts = (stdtrit(one.degrees_of_freedom, level / 2) * one.variance**0.5 for one in noises)
+        return math.hypot(*parts)
+
+    if (reach := margin(0.05)) < 1e-9:
         return Difference(mean)
-    freedom = error**4 / sum(noise.variance**2 / noise.degrees_of_freedom for noise in noises)
-    margin = error * float(stdtrit(freedom, 0.975))
-    interval = Interval(mean - margin, mean + margin, ", and ".join(one.over for one in noises))
-    return Difference(mean, interval, 2 * float(stdtr(freedom, -abs(mean) / error)))
+    interval = Interval(mean - reach, mean + reach, ", and ".join(one.over for one in noises))
+    if not margin(1) < abs(mean) < margin(LOWEST_P):
+        return Difference(mean, interval, LOWEST_P if abs(mean) > reach else 1.0)
+    exponent = brentq(lambda x: margin(10**x) - abs(mean), math.log10(LOWEST_P), 0)
+    return Difference(mean, interval, 10**exponent)
 
 
 def holm(p_values: Sequence[float], comparisons: int) -> list[float]:

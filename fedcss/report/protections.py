@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterable, Iterator
 
 from fedcss.core.labels import ALL
+from fedcss.report.cells import listing
 from fedcss.report.result import Result
 from fedcss.report.traffic import ONLY_ONE_SITE, Traffic
 
 THRESHOLDED = ("mixtures", "moments", "exemplar sums")
 """The kinds of message that fedcss's own strategies send class by class."""
-MOST_LISTED = 8
 NOT_COVERED = (
     "ε does not cover the evaluation counts and the temperature chosen from them, the audit, the "
     "choice of settings, the scenario's list of classes, the time that a round takes, public or "
@@ -182,6 +182,4 @@ def _part(name: str) -> str:
 
 
 def _listing(names: Iterable[str]) -> str:
-    distinct = list(dict.fromkeys(names))
-    listed = ", ".join(distinct[:MOST_LISTED])
-    return f"{listed} and {len(distinct) - MOST_LISTED} more" if distinct[MOST_LISTED:] else listed
+    return listing(list(dict.fromkeys(names)))

@@ -16,6 +16,7 @@ from fedcss.report.traffic import Traffic
 
 MOST_SITES, MOST_CLASSES = 12, 6
 """How many sites are drawn, and how many classes at one site and step."""
+MOST_STEPS_WITH_COUNTS = 5
 LINE_HEIGHT = 0.22
 """The height of one class, in inches."""
 
@@ -26,9 +27,9 @@ def timeline_of(result: Result, name: str, *, counts: bool) -> Timeline | None:
     sites: dict[str, dict[int, list[tuple[str, str]]]] = defaultdict(dict)
     notes = {"A grey band shows the steps at which a site takes part.": None}
     for row in result.rows("arrivals"):
-        step, label = int(row["step"]), row["class"]
+        step, label = int(row["step"]), ""
         arriving = sites[row["site"]].setdefault(step, [])
-        if counts and row["images"]:
+        if counts and row["images"] and len(result.steps) <= MOST_STEPS_WITH_COUNTS:
             label += f" ({int(row['images']):,})"
             notes["Brackets hold the number of training images."] = None
         if counts and (step, row["site"], row["class"]) in withheld:
@@ -71,9 +72,9 @@ def draw_timeline(timeline: Timeline) -> Figure:
             for line, (name, label) in enumerate(arriving):
                 colour, y = colours.get(name, "#ffffff"), top + 0.45 + line
                 axes.add_patch(Rectangle((step + 0.03, y), 0.94, 0.9, fc=to_rgba(colour, 0.4)))
-                if len(label) > letters:
-                    label = f"{label[: letters // 2]}…{label[len(label) + 1 - letters // 2 :]}"
-                axes.text(step + 0.5, y + 0.48, label, ha="center", va="center", fontsize=8)
+                room = max(1, letters - len(label))
+                text = (name if len(name) <= room else f"{name[: room - 1]}…") + label
+                axes.text(step + 0.5, y + 0.48, text, ha="center", va="center", fontsize=8)
     names = [textwrap.fill(site, 18, max_lines=2, placeholder="…") for site in rows]
     axes.set_yticks([top + tall / 2 for top, tall in zip(tops, heights, strict=False)], names)
     marked = range(0, timeline.steps, 1 + timeline.steps // 13)
@@ -86,4 +87,4 @@ def draw_timeline(timeline: Timeline) -> Figure:
 def _shortened(arriving: Sequence[tuple[str, str]]) -> Sequence[tuple[str, str]]:
     if len(arriving) <= MOST_CLASSES:
         return arriving
-    return [*arriving[: MOST_CLASSES - 1], ("", f"{len(arriving) - MOST_CLASSES + 1} more")]
+    return [*arriving[: MOST_CLASSES - 1], (f"{len(arriving) - MOST_CLASSES + 1} more", "")]
