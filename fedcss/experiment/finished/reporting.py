@@ -46,7 +46,12 @@ def report_batch(out: Path, notify: Notify) -> None:
 
 
 def rebuild_reports(
-    folder: Path, metrics: Sequence[str], *, pictures: bool, tensorboard: bool, trust: bool = False
+    folder: Path,
+    metrics: Sequence[str] = (),
+    *,
+    pictures: bool,
+    tensorboard: bool,
+    trust: bool = False,
 ) -> Path:
     """Returns the page of the run, or of the whole folder.
 
