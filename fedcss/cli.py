@@ -13,6 +13,7 @@ import typer
 from rich.console import Console
 
 from fedcss.core.errors import InputError, RunError
+from fedcss.core.start_up import preload
 
 if TYPE_CHECKING:
     from fedcss.experiment.living.withdrawing import Cost
@@ -378,6 +379,7 @@ def _exit_status() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name need not suit the locale.
     try:
+        preload("fedcss.api")
         yield
     except (InputError, RunError) as error:
         typer.echo("\n".join(f"error: {line}" for line in str(error).splitlines()), err=True)

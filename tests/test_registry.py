@@ -79,9 +79,9 @@ class Dimmed(SingleImageGenerator):
 def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path / "path")
-    lookup._entry_points.cache_clear()
+    lookup._all_entry_points.cache_clear()
     yield
-    lookup._entry_points.cache_clear()
+    lookup._all_entry_points.cache_clear()
     for name in [name for name in sys.modules if name.partition(".")[0] == "lab"]:
         del sys.modules[name]
 

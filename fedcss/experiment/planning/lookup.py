@@ -172,9 +172,12 @@ def _on_offer(family: Family, name: str, task: str | None) -> type[Options] | No
     return found[-1] if found else None
 
 
-@cache
+_all_entry_points = cache(entry_points)
+"""Every installed package is read for these, so that is done once for all the families."""
+
+
 def _entry_points(plural: str) -> EntryPoints:
-    return entry_points(group=f"fedcss.{plural}")
+    return _all_entry_points().select(group=f"fedcss.{plural}")
 
 
 def _installed(family: Family, point: EntryPoint) -> list[type[Options]]:

@@ -7,6 +7,7 @@ from itertools import product
 from pathlib import Path
 
 from fedcss.core.errors import InputError
+from fedcss.core.start_up import preload
 from fedcss.engine.events import Event, Note, Outcome
 from fedcss.engine.messages import Answer, Transport, WorkerLostError
 from fedcss.experiment.running.folders import Job
@@ -20,9 +21,11 @@ class RayBatch:
     address: str | None
 
     def __call__(self, scratch: Path, send: Callable[[Event | WorkerLostError], None]) -> None:
+        preload("fedcss.runtime.simulation")
         from fedcss.runtime import simulation
 
         def main(transport: Transport, workers: int) -> None:
+            preload("fedcss.experiment.running.wiring")
             from fedcss.experiment.running.wiring import execute
 
             pool = ThreadPoolExecutor(workers)
@@ -57,6 +60,7 @@ class RayBatch:
 
 def _get_ready() -> Answer:
     """Here a worker imports torch, which the process that starts Ray need not wait for."""
+    preload("fedcss.experiment.running.wiring")
     from fedcss.experiment.running.wiring import answer
 
     return answer
