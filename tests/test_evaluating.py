@@ -105,9 +105,11 @@ def test_a_site_s_own_model_is_scored_without_the_training_data(new, tmp_path):
 def test_bad_input_is_refused_and_nothing_is_lost(run, new, tmp_path):
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine" / "metrics.csv").write_text("mine")
+    (tmp_path / "mine" / "evaluation.json").write_text("{}")
     cases = [
         ({"out": tmp_path / "mine"}, "holds no evaluation"),
         ({"out": run.path / "scores"}, "lies in the run's folder"),
+        ({"out": new.folder / "scores"}, "lies in the data's folder"),
         ({"data": tmp_path / "nowhere"}, "no such folder, manifest or scenario"),
         ({"data": "demo-endoscopy"}, "holds data for segmentation"),
         ({"rename": {"A": "x"}}, "none of the classes of new .* as in --rename"),

@@ -48,13 +48,13 @@ def evaluate(
     if site and model == run.folder.model:
         raise InputError(f"--site: {run.folder.path} has one model for all sites")
     if out:
-        _check_folder(out, run)
+        _check_folder(out, run, data)
     notify(Progress(name, 0, 1, "reading the data"))
     catalog = DataCatalog()
     new = labelled_data(data, run, checked(rename), catalog)
     _check_kind(run, new)
     stem = "-".join(filter(None, (run.folder.path.resolve().name, site, "on", new.name)))
-    _check_folder(out := out or Path(file_name(stem)), run)
+    _check_folder(out := out or Path(file_name(stem)), run, data)
 
     classes = tuple(run.summary["classes"])
     scorer = Scorer(run.scenario, run.predictor(site), classes)
@@ -96,12 +96,14 @@ def _view(new: LabelledData, items: Sequence[Item], classes: tuple[str, ...]) ->
     return View(new.name, new.images.source, examples, classes, passing=True)
 
 
-def _check_folder(out: Path, run: StoredRun) -> None:
-    if out.resolve().is_relative_to(run.folder.path.resolve()):
-        raise InputError(
-            f"{out}: lies in the run's folder, which stays as it is; use another --out"
-        )
-    if out.is_file() or (out.is_dir() and any(out.iterdir()) and not (out / SUMMARY).is_file()):
+def _check_folder(out: Path, run: StoredRun, data: Reference) -> None:
+    for folder, whose in ((run.folder.path, "run's"), (data, "data's")):
+        if isinstance(folder, Path) and out.resolve().is_relative_to(folder.resolve()):
+            raise InputError(f"{out}: lies in the {whose} folder; use another --out")
+    with suppress(OSError, ValueError, TypeError):
+        if "model_digest" in EvaluationResult(out).summary:
+            return
+    if out.is_file() or (out.is_dir() and any(out.iterdir())):
         raise InputError(f"{out}: exists, and holds no evaluation; use another --out")
 
 
