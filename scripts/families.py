@@ -35,6 +35,7 @@ def attempt(backbone: str, task: Task, size: Size) -> bool:
         "model": {"backbone": backbone, "pretrained": False},
         "strategy": {"name": "finetune"},
         "training": {"rounds": 1, "updates": 2, "batch_size": 2},
+        "resources": {"cpus_per_site": 1},
     }
     try:
         fedcss.check(scenario)
