@@ -171,6 +171,13 @@ def test_the_total_less_the_sites_that_are_shown_is_never_a_small_cell(bundle):
     assert all(images == 0 or images >= 2 * 10 for images in rest)
 
 
+def test_the_size_of_a_message_does_not_count_a_sites_held_out_images(run, bundle):
+    scores = run.messages.fields.str.endswith("sums")
+    exact, shown = run.messages[scores].bytes, bundle.messages[scores].bytes
+    assert exact.nunique() == len(exact) > 2 and set(shown) == {2**17}
+    assert bundle.messages[~scores].equals(run.messages[~scores])
+
+
 def test_the_audit_has_no_count_nor_a_fraction_that_gives_one(run, bundle):
     def numbers(value, key=""):
         if isinstance(value, dict | list):

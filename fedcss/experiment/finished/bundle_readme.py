@@ -21,6 +21,10 @@ NOTHING_PERSONAL = (
     "no image, generator or local path, and none of the names that the data give to images and "
     "patients. The names of the run, its sites and its classes are kept."
 )
+SIZES = (
+    "The size of a site's message of scores is rounded up to a power of two, since the exact size "
+    "could count its test images."
+)
 WEIGHTS = (
     "Its weights were trained on patients' images, those of the smallest classes included. "
     "Someone who has an image can test whether it was used."
@@ -49,6 +53,7 @@ def readme(bundle: Result, suppression: Suppression, *, statistics: bool) -> str
         "## What was left out",
         f"{scope} holds {NOTHING_PERSONAL}",
         *left_out(suppression),
+        SIZES,
         "## What the model still reveals",
         model,
         *protections(bundle),

@@ -40,7 +40,7 @@ TABLES = {
     "releases": ("step", "round", "sender", "kind", "sites", "noise", "counted"),
     "withheld": ("step", "round", "site", "part", "reason"),
 }
-WHOLE_TABLES = ("messages", "absences", "ledger", "releases")
+WHOLE_TABLES = ("absences", "ledger", "releases")
 """These tell of no class and no patient."""
 SUMMARY_KEYS = (
     *("format", "status", "task", "classes", "sites", "grouped", "pooled", "temperature"),

@@ -19,6 +19,7 @@ from fedcss.metrics.sums import PREFIXES
 from fedcss.metrics.table import SITE_SPREAD, WORST_SITE
 from fedcss.metrics.tallies import FALSE_ALARM_RATE
 from fedcss.report.result import Result
+from fedcss.report.traffic import EVALUATION
 from fedcss.store.image_scores import final_rows
 from fedcss.store.run_folder import RunFolder
 
@@ -63,6 +64,7 @@ class Suppression:
             "metrics": self._metrics,
             "confusion": [row for row in self._confusion if self._shows(_place(row), row["class"])],
             "arrivals": self._arrivals(),
+            "messages": list(map(_with_coarse_size, self.result.rows("messages"))),
         }
         if self._is_whole(("test", ALL, self._last_step)):
             tables["robustness"] = self.result.rows("robustness")
@@ -228,6 +230,13 @@ class Suppression:
     @cached_property
     def _last_step(self) -> str:
         return str(max((step for step, *_ in self.result.scores), default=0))
+
+
+def _with_coarse_size(message: Row) -> Row:
+    """Round the size of a site's scores up to a power of two: its histograms grow by the image."""
+    if message["kind"] != EVALUATION or "sums" not in message["fields"].split():
+        return message
+    return message | {"bytes": str(2 ** int(message["bytes"]).bit_length())}
 
 
 def _place(row: Row) -> Place:
