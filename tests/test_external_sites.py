@@ -114,6 +114,14 @@ def test_an_external_site_that_cannot_be_meant_is_refused(tmp_path, west, messag
         fedcss.check(tiny.write(tmp_path, tiny.CLASSIFICATION, sites=sites), FOUR_SOURCES)
 
 
+@pytest.mark.parametrize("role", [{}, {"role": "External"}])
+@pytest.mark.parametrize("base", [tiny.SEGMENTATION, tiny.CLASSIFICATION])
+def test_a_site_without_its_role_is_told_what_it_lacks(base, role):
+    sites = base["sites"] | {"west": {"select": WEST["select"], **role}}
+    with pytest.raises(fedcss.InputError, match="at least one arrival, or `role: external`"):
+        fedcss.check(base | {"sites": sites}, FOUR_SOURCES)
+
+
 def test_leaks_are_taken_from_the_external_site_and_never_from_training(tmp_path):
     inside, outside = Study(tmp_path / "in", 30), Study(tmp_path / "out", 10, first=100)
     inside.add("shot.png", shot(50, 0))

@@ -15,6 +15,7 @@ from fedcss.scenario.schema import Arrival, Site
 from fedcss.scenario.timeline import build_steps, timeline_problems
 
 SKIN = tiny.CLASSIFICATION | {"strategy": {"name": "ncm"}}
+OWN_DATA = {"sites.south.data": {"images": 90, "seed": 1}}
 
 
 def plans(folder, overrides, base=SKIN, **changes):
@@ -70,6 +71,24 @@ def test_folds_multiply_a_sweep_and_form_one_series_and_one_can_be_picked(tmp_pa
 def test_impossible_folds_are_refused(tmp_path, overrides, message):
     with pytest.raises(fedcss.InputError, match=message):
         plans(tmp_path, overrides)
+
+
+def test_a_fault_of_the_split_is_named_once_and_not_for_each_site_that_inherits_it():
+    with pytest.raises(fedcss.InputError) as refusal:
+        fedcss.check(SKIN, OWN_DATA | {"data.split.folds": 1})
+    (problem,) = refusal.value.problems
+    assert ": data.split.folds: " in problem
+
+
+def test_the_bundles_of_folds_are_one_series_though_a_site_has_its_own_data(tmp_path):
+    overrides = OWN_DATA | {"data.split.folds": 2, "data.images": 90, "privacy.min_count": 1}
+    runs = fedcss.run(SKIN, tmp_path, overrides=overrides, backend="serial", progress=False)
+    bundles = [fedcss.export(run, tmp_path / "bundles" / run.name) for run in runs]
+    scores = fedcss.compare(bundles).scores
+    (mean,) = scores.query("step == 1 and `class` == 'all' and metric == 'accuracy'")["mean"]
+    assert mean == pytest.approx(runs.final.accuracy.mean())
+    with pytest.raises(fedcss.InputError, match=r"a folder of runs; name one, such as .*fold=0"):
+        fedcss.export(tmp_path)
 
 
 def random_sites(draw):

@@ -79,8 +79,9 @@ class Site(Options):
 
     def present(self, step: int) -> bool:
         """Say whether it takes part in the rounds of a step."""
-        first = min(a.step for a in self.arrivals) if self.joins is None else self.joins
-        return first <= step and (self.leaves is None or step < self.leaves)
+        firsts = [one.step for one in self.arrivals] if self.joins is None else [self.joins]
+        has_joined = any(first <= step for first in firsts)
+        return has_joined and (self.leaves is None or step < self.leaves)
 
 
 class Population(Options):
@@ -159,15 +160,18 @@ class Scenario(Settings):
 
     @model_serializer(mode="wrap")
     def _without_inherited_keys(self, dump: Callable[[Any], Any]) -> Any:
-        """Leave out the size and split that a site has from the scenario, so overrides reach it."""
-        document = dump(self)
-        for name, data in self.own_data.items() if "sites" in document else ():
-            keys = document["sites"][name]["data"]
-            keys.pop("image_size", None)
-            own = {key for key, value in data.split if value != getattr(self.data.split, key)}
-            if split := {key: value for key, value in keys.pop("split", {}).items() if key in own}:
-                keys["split"] = split
-        return document
+        return without_inherited_keys(dump(self), self)
+
+
+def without_inherited_keys(document: dict[str, Any], scenario: Scenario) -> dict[str, Any]:
+    """Leave out the size and split that a site has from the scenario, so overrides reach it."""
+    for name, data in scenario.own_data.items() if "sites" in document else ():
+        keys = document["sites"][name]["data"]
+        keys.pop("image_size", None)
+        own = {key for key, value in data.split if value != getattr(scenario.data.split, key)}
+        if split := {key: value for key, value in keys.pop("split", {}).items() if key in own}:
+            keys["split"] = split
+    return document
 
 
 def with_site_data_completed(document: dict[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from fedcss.audit.layout import without_counts
 from fedcss.core.version import is_plug_in
 from fedcss.experiment.planning.plugins import rename_plugins
 from fedcss.scenario.document import spell
-from fedcss.scenario.schema import Arrival, Population, Scenario, Site
+from fedcss.scenario.schema import Arrival, Population, Scenario, Site, without_inherited_keys
 from fedcss.scenario.settings import Adapter, Data, Evaluation, Model, Named
 
 REMOVED = "removed"
@@ -53,7 +53,7 @@ class Redaction:
 
     def scenario(self, scenario: Scenario) -> dict[str, Any]:
         """A document that is still a valid scenario, and describes the same model."""
-        document = self._options(scenario, words=False)
+        document = without_inherited_keys(self._options(scenario, words=False), scenario)
         if file := scenario.model.file:
             document["model"]["backbone"] = f"data/backbone{file.suffix}"
         rename_plugins(document, scenario, lambda use: Path(use.name).name)

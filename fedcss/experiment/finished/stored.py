@@ -31,6 +31,8 @@ class StoredRun:
     def open(path: str | Path, *, trust: bool = False) -> "StoredRun":
         folder = RunFolder(Path(path).expanduser())
         if not (summary := folder.read_summary()):
+            if inside := min(folder.path.glob("*/summary.json"), default=None):
+                raise InputError(f"{path}: is a folder of runs; name one, such as {inside.parent}")
             raise InputError(f"{path}: not a run folder, as it has no summary.json")
         if summary["status"] not in ("complete", UNSCORED):
             raise InputError(f"{path}: the run is {summary['status']}; run it again to finish it")

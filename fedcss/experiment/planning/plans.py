@@ -139,7 +139,8 @@ class Planner:
             # What was left out to get this far must not be reported again as missing.
             problems += [p for p in later if not any(_under(at, p[0]) for at, _ in known)]
         if problems or not plan:
-            raise InputError(*(describe(origin, *problem) for problem in problems))
+            own = (problem for problem in problems if not _is_inherited(problem, problems))
+            raise InputError(*(describe(origin, *problem) for problem in own))
         return plan
 
     def _plan(self, scenario: Scenario, problems: list[Problem]) -> Plan | None:
@@ -222,6 +223,13 @@ def make_plan(
 
 def _under(where: Location, parent: Location) -> bool:
     return bool(parent) and where[: len(parent)] == parent
+
+
+def _is_inherited(problem: Problem, problems: Sequence[Problem]) -> bool:
+    """Whether a site's own data only repeat a fault of the scenario's size or split."""
+    where, cause = problem
+    shared = where[:1] == ("sites",) and where[2:4] in (("data", "split"), ("data", "image_size"))
+    return shared and (where[2:], cause) in problems
 
 
 def describe(origin: str, where: Location, cause: str) -> str:
