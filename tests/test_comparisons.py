@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -236,6 +237,15 @@ class TestTheTable:
             "GMM, ε = 8, components 3",
             "GMM, ε = 0.5, components 3",
         }
+
+    def test_a_methods_own_defaults_are_not_in_its_name_and_a_swept_key_is_there_once(
+        self, tmp_path
+    ):
+        for (name, balance), floor in product([("gmm", 0), ("lda", 1)], [1, 2]):
+            keys = {"strategy": {"name": name, "balance": balance, "floor": floor}}
+            seeded(tmp_path, f"a+strategy={name}+strategy.floor={floor}", 50, keys=keys)
+        names = {f"{method}, floor {floor}" for method in ("GMM", "LDA") for floor in (1, 2)}
+        assert set(compared(tmp_path)) == names
 
     def test_the_name_of_a_sweeps_case_is_added_only_where_nothing_else_tells(self, tmp_path):
         for case, name in [("old", "gmm"), ("new", "lda")]:

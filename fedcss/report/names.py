@@ -79,9 +79,9 @@ def series_titles(series: Mapping[str, Result]) -> dict[str, str]:
     keys = dict.fromkeys(key for changed in changes.values() for key in changed)
     groups = {group for run in series.values() for group in run.scenario}
     swept = [key for key in keys if key.partition(".")[0] in groups]
-    settings = (facet for key in swept for facet in _settings_below(key, series))
+    settings = {leaf: one for key in swept for leaf, one in _settings_below(key, series).items()}
     scenarios = {name: parts[0] for name, parts in split.items()}
-    for facet in (*_main_choices(series), *settings, scenarios):
+    for facet in (*_main_choices(series), *settings.values(), scenarios):
         if len(set(facet.values())) > 1:
             titles = _extended(titles, facet)
     for key in (key for key in keys if key not in swept):  # The names of a sweep's named cases.
@@ -134,15 +134,23 @@ def _extended(titles: Mapping[str, str], words: Mapping[str, str]) -> dict[str, 
     }
 
 
-def _settings_below(key: str, series: Mapping[str, Result]) -> Iterator[dict[str, str]]:
-    """Compare each key at or below one key, among the series that have it."""
+def _settings_below(key: str, series: Mapping[str, Result]) -> dict[str, dict[str, str]]:
+    """Put into words each key at or below one key that differs among the series that have it.
+
+    Where the key picks a method, options that differ only with the method are its defaults.
+    """
+    picked = {name: run.setting(f"{key}.name") for name, run in series.items()}
     facets: dict[str, dict[str, str]] = {}
     for name, run in series.items():
         for leaf, value in _leaves(key, run.setting(key)):
             if leaf not in NAMED_ALREADY and (value is not None or not leaf.startswith("strategy")):
                 facets.setdefault(leaf, {})[name] = in_words(leaf, value)
-    differing = [facet for facet in facets.values() if len(set(facet.values())) > 1]
-    yield from differing if len(differing) <= MOST_SETTINGS else ()
+    differing = {
+        leaf: facet
+        for leaf, facet in facets.items()
+        if len({(picked[n], facet[n]) for n in facet}) > len({picked[n] for n in facet})
+    }
+    return differing if len(differing) <= MOST_SETTINGS else {}
 
 
 def _leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -17,8 +17,8 @@ LENT = "an external site gets the model of the site with the most training image
 GROUPING = {
     False: (
         "no groups",
-        "the data name no patient, lesion or video, so one patient's images may be in both "
-        "training and test, and the scores may be too high.",
+        "some or all of the data name no patient, lesion or video, so one patient's images may be "
+        "in both training and test, and the scores may be too high.",
     ),
     None: (
         "groups unknown",
