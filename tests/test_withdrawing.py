@@ -136,6 +136,8 @@ def test_stored_noisy_sums_cost_nothing_and_repeated_rounds_are_charged(tmp_path
         "a": spent(4),
         "b": spent(4),
     }
+    statements = (path / "statement.html" for path in (original.path, tmp_path / "less"))
+    assert ["counts both sendings" in one.read_text("utf-8") for one in statements] == [False, True]
     last = withdraw(tmp_path / "less", "b", tmp_path / "least")
     assert last.absences.reason.tolist() == ["privacy budget spent"] * 2
     assert last.summary["privacy"]["epsilon"] == {"a": spent(4)}

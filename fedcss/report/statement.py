@@ -23,7 +23,8 @@ MEANINGS = {
     "layout": "The names and sizes of what may go into a masked sum. They name the site's classes.",
     "secure aggregation": "Keys, and an upload under a mask.",
     "evaluation": "Counts of answers, and sums and histograms of scores, on held-out images. "
-    "They have no noise, and cover every class however small.",
+    "They have no noise, and cover every class however small. In classification the bins are so "
+    "fine that whoever has the model and an image can test whether it is held out, and its class.",
 }
 ENGINE_KINDS = ("layout", "secure aggregation", "evaluation")
 """The kinds of message that no strategy fills."""
@@ -34,7 +35,9 @@ DOWNLOADS = (*ENGINE_KINDS, "weights", "whitening")
 def statement_page(result: Result) -> Page:
     traffic = Traffic(result)
     sections = [
-        Section("What left each site", [*_tables(traffic), *_passed_on(traffic)]),
+        Section(
+            "What left each site", [*_tables(traffic), *_earlier(result), *_passed_on(traffic)]
+        ),
         Section("What protects it", list(protections(result))),
         Section("What was measured", list(_measured(result))),
     ]
@@ -79,6 +82,16 @@ def _tables(traffic: Traffic) -> list[Table]:
         Table("sent", "Messages to the server, and their size", header, rows, digits=2),
         Table("kinds", "What they hold", ["kind", "fields", "meaning"], kinds, text=3),
     ]
+
+
+def _earlier(result: Result) -> Iterator[str]:
+    """A withdrawal leaves messages out of the tables, though they were sent."""
+    if any(one["action"] == "withdrawn" for one in result.summary.get("origins", ())):
+        spent = " The ε spent counts both sendings." if epsilon_spent(result) else ""
+        yield (
+            "A site was withdrawn from an earlier run to make this one. What that site sent, and "
+            f"the first sending of any round that was trained again, are not listed here.{spent}"
+        )
 
 
 def _meaning(traffic: Traffic, kind: str) -> str:

@@ -26,7 +26,7 @@ class Overlap(NamedTuple):
 
     def __str__(self) -> str:
         one, other = (item.files[0] if item.files else item.id for item in (self.item, self.twin))
-        return f"{one} is {self.relation} {other}"
+        return one if one == other else f"{one} is {self.relation} {other}"
 
 
 @dataclass(frozen=True)
