@@ -1,5 +1,6 @@
 """The device is found, not configured: CUDA where present, and bf16 where the hardware has it."""
 
+import random
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -7,6 +8,7 @@ from contextvars import ContextVar
 from functools import cache
 from importlib.metadata import version
 
+import numpy as np
 import torch
 
 from fedcss.core.machine import gpu_count
@@ -114,10 +116,17 @@ def seeded(seed: int, on: torch.device | str = "cpu") -> torch.Generator:
 
 @contextmanager
 def global_seed(seed: int) -> Iterator[None]:
-    """Seed torch's own generator for code that takes none, such as initialisation and dropout."""
+    """Seed the generators of torch, NumPy and Python for code that takes none, such as dropout."""
     gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     with _GLOBAL_GENERATOR, torch.random.fork_rng(gpus, device_type="cuda"):
         torch.default_generator.manual_seed(seed)
         if gpus:
             torch.cuda.manual_seed(seed)
-        yield
+        before = random.getstate(), np.random.get_state()
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        try:
+            yield
+        finally:
+            random.setstate(before[0])
+            np.random.set_state(before[1])

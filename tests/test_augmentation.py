@@ -173,7 +173,7 @@ APPLY = "def apply(self, images, masks, random): return"
         ("pass", "defines neither apply nor move"),
         (f"{APPLY} images", "must return images and masks"),
         (f"{APPLY} images[..., 1:], masks", r"and not \(float32 \[2, 3, 32, 47\]"),
-        (f"{APPLY} images * numpy.random.rand(), masks", "other results for the same seed"),
+        (f"{APPLY} images * numpy.random.default_rng().random(), masks", "other results for the"),
         (f"{APPLY} 1 / 0", "fails with ZeroDivisionError"),
         ("def move(self, count, size, random): return [1]", r"float32 \[2, 2, 3\] from move"),
         ("tasks: __import__('typing').ClassVar = ('classification',)", "is not for segmentation"),

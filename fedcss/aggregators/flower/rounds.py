@@ -1,12 +1,10 @@
 """One round as a Flower strategy expects it, played with uploads that have already arrived."""
 
 import logging
-import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 
@@ -75,16 +73,11 @@ def as_server(seed: int) -> Iterator[None]:
     identify()
     log = logging.getLogger("flwr")
     with global_seed(seed):  # No other thread can enter meanwhile.
-        before = random.getstate(), np.random.get_state(), log.disabled
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
-        log.disabled = True
+        before, log.disabled = log.disabled, True
         try:
             yield
         finally:
-            random.setstate(before[0])
-            np.random.set_state(before[1])
-            log.disabled = before[2]
+            log.disabled = before
 
 
 def _aggregate(strategy: Any, model: Arrays, updates: Sequence[Update], number: int) -> Arrays:
