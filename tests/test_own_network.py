@@ -104,6 +104,15 @@ def test_what_a_module_freezes_is_loaded_and_never_sent(tmp_path, base, strategy
     assert fedcss.predict(bundle, tiny.picture(tmp_path), tmp_path / "out", trust_code=True)
 
 
+def test_a_later_run_in_the_same_process_loads_a_changed_file_of_weights(tmp_path):
+    (tmp_path / "pyramid.py").write_text(PYRAMID)
+    model = {"network": {"name": "pyramid.py", "stem": "stem.safetensors"}}
+    for name in ("first", "second"):
+        save_file(stem := torch.nn.Conv2d(3, 4, 3).state_dict(), tmp_path / "stem.safetensors")
+        final = tiny.model_of(tiny.run(tmp_path, TRAINED, model=model, name=name))
+        assert torch.equal(final["encoder.backbone.stem.0.weight"], stem["weight"])
+
+
 @pytest.mark.parametrize(
     ("loading", "cause"),
     [
@@ -127,6 +136,26 @@ def test_layers_that_share_a_weight_still_share_it_after_training(tmp_path):
     assert torch.equal(first, second)
 
 
+def test_what_forward_writes_to_a_fixed_array_reaches_no_other_site_and_no_model(tmp_path):
+    layer = (
+        "nn.Conv2d(3, 4, 1); self.seen = nn.Parameter(torch.zeros(1), requires_grad=False); "
+        "self.register_buffer('running_peak', torch.zeros(1))"
+    )
+    writes = "self.seen.add_(images.mean()) + self.running_peak.add_(images.max())"
+    model = module(tmp_path, f"self.layer(images) + ({writes} if self.training else 0)", layer)
+    final = tiny.model_of(tiny.run(tmp_path, TRAINED, model=model))
+    assert final["encoder.backbone.seen"] == final["encoder.backbone.running_peak"] == 0
+
+
+def test_a_module_that_draws_from_numpy_and_python_repeats(tmp_path):
+    noise = "__import__('numpy').random.rand() + __import__('random').random()"
+    model = module(tmp_path, f"self.layer(images) * ({noise} if self.training else 1)")
+    first, second = (
+        tiny.model_of(tiny.run(tmp_path, TRAINED, model=model, name=name)) for name in "ab"
+    )
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize(
     ("base", "forward", "cause"),
     [
@@ -134,6 +163,8 @@ def test_layers_that_share_a_weight_still_share_it_after_training(tmp_path):
         (SEGMENTATION, "self.layer(images).permute(0, 2, 3, 1)", "put the channels second"),
         (SEGMENTATION, "{'out': self.layer(images)}", "Mine returns dict; return a tensor"),
         (SEGMENTATION, "self.layer(images).argmax(1)", "returns torch.int64"),
+        (SEGMENTATION, "self.layer(images)[:, :1]", "one feature, which cannot tell 5 classes"),
+        (TRAINED, "nn.functional.dropout(self.layer(images))", "answers differently each time"),
         (TRAINED, "self.layer(images).flatten(2)", r"\(images, 4, 1024\), but classification"),
         (TRAINED, "self.layer(images).mean(0)", "the first axis must be the images"),
         (TRAINED, "self.layer(images[:, :1])", "mine.py fails at line 11 on images of 32 pixels"),
@@ -160,3 +191,15 @@ def test_check_refuses_settings_that_do_not_suit_a_module(tmp_path, layer, chang
     model, strategy = {"network": {"name": "mine.py"}}, {"name": "mib"}
     with pytest.raises(fedcss.InputError, match=cause):
         fedcss.check(tiny.write(tmp_path, SEGMENTATION, model=model, strategy=strategy), changes)
+
+
+def test_differential_privacy_refuses_a_module_that_remembers_images(tmp_path):
+    def check(remembered):
+        layer = "nn.Conv2d(3, 4, 1); self.register_buffer('level', torch.zeros(()))"
+        forward = f"self.layer(images - (self.level.add_({remembered}) if self.training else 0))"
+        scenario = tiny.write(tmp_path, TRAINED, model=module(tmp_path, forward, layer))
+        return fedcss.check(scenario, {"privacy.dp.epsilon": 8})
+
+    assert check("1")
+    with pytest.raises(fedcss.InputError, match=r"privacy\.dp: .* its images to level"):
+        check("images.mean()")

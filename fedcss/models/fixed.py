@@ -10,6 +10,7 @@ from typing import Protocol
 
 from fedcss.core.payloads import Arrays
 from fedcss.core.seeds import digest
+from fedcss.data.named_files import named_files_digest
 from fedcss.models.backbones import weights_digest
 from fedcss.models.network import Network, first_network
 from fedcss.scenario.settings import Settings
@@ -29,15 +30,14 @@ def completed(model: Arrays, network: Network, strategy: Builder, settings: Sett
     if network.fixed().keys() <= model.keys():
         return model
     inputs = strategy, settings.model, settings.data.image_size, settings.seed
-    key = (
-        type(strategy),
-        type(settings.model.network),
-        digest(inputs, weights_digest(settings.model)),
-    )
+    files = named_files_digest(settings.strategy, settings.model.network)
+    content = digest(inputs, weights_digest(settings.model), files)
+    key = type(strategy), type(settings.model.network), content
     if (fixed := _LATEST.get(key)) is None:
         build = partial(strategy.build, settings, (), load=True)
         fixed = first_network(build, settings.seed).fixed()
         _LATEST.clear()
         _LATEST[key] = fixed
-    buffers = dict(network.named_buffers())  # A forward pass may write to one.
-    return {name: a.clone() if name in buffers else a for name, a in fixed.items()} | model
+    # A forward pass may write to a buffer, and that of a user's module to any array.
+    written = fixed if settings.model.network else dict(network.named_buffers())
+    return {name: a.clone() if name in written else a for name, a in fixed.items()} | model

@@ -121,7 +121,7 @@ class Network(nn.Module):
         for prefix, module in self.named_modules(remove_duplicate=False):
             buffers = module.named_buffers(prefix, recurse=False) if module.training else ()
             arrays |= {name: array for name, array in buffers if ".running_" in name}
-        return _separate(arrays.items())
+        return _separate((name, array) for name, array in arrays.items() if name not in self._fixed)
 
     def outside_encoder(self) -> list[nn.Module]:
         """The head, the classifier, and whatever a strategy has added beside them."""

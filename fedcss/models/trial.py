@@ -11,11 +11,11 @@ from torch._subclasses import FakeTensorMode
 
 from fedcss.core.errors import InputError
 from fedcss.core.sizes import Size, in_words, sides
-from fedcss.device import global_seed, single_precision
+from fedcss.device import global_seed, seeded, single_precision
 from fedcss.models.backbones import create_backbone, timm_configuration
 from fedcss.models.checkpoints import MisfitError, fitted
 from fedcss.models.extractors import Extractor, PatchExtractor
-from fedcss.models.network import Network, uninitialised
+from fedcss.models.network import Network, first_network, uninitialised
 from fedcss.scenario.settings import Model, Named
 
 IMAGES = 2
@@ -46,6 +46,46 @@ def try_network(build: Callable[[], nn.Module], model: Model, size: Size, *, tra
             advice = f"try its own data.image_size, {native}, or another backbone"
         failure = f"{model.timm_name} fails here on images of {in_words(size)}"
         raise InputError(f"model.backbone: {failure} ({cause}); {advice}") from None
+
+
+@torch.no_grad()
+def try_own_module(build: Callable[[], Network], size: Size, classes: int) -> None:
+    """Raise an InputError for a user's module that runs, but would give poor or random scores."""
+    network = first_network(build, 0).eval()
+    name = type(network.encoder.backbone).__name__
+    if network.width == 1 and classes > 2:
+        raise InputError(
+            f"model.network: {name} returns one feature, which cannot tell {classes} classes "
+            "apart; leave out its last layer, or give that layer more outputs, such as 32"
+        )
+    with global_seed(0), single_precision():
+        images = 255 * torch.rand(IMAGES, 3, *sides(size))
+        answers = network.encoder(images), network.encoder(images)
+    try:
+        torch.testing.assert_close(*answers, equal_nan=True)
+    except AssertionError:
+        raise InputError(
+            f"model.network: {name} answers differently each time in evaluation, so no score would "
+            "repeat; draw only if self.training, as in F.dropout(x, training=self.training)"
+        ) from None
+
+
+@torch.no_grad()
+def try_forgetting(build: Callable[[], Network], size: Size, *, train: bool) -> None:
+    """Raise an InputError if images leave a trace in a user's module. DP-SGD would not clip it."""
+
+    def after(seed: int) -> dict[str, Tensor]:
+        encoder = first_network(build, 0).encoder.train(train)
+        with global_seed(0), single_precision():
+            encoder(255 * torch.rand(IMAGES, 3, *sides(size), generator=seeded(seed)))
+        return dict([*encoder.backbone.named_parameters(), *encoder.backbone.named_buffers()])
+
+    first, second = after(0), after(1)
+    if traces := [name for name, array in first.items() if not array.equal(second[name])]:
+        raise InputError(
+            f"privacy.dp: model.network writes something of its images to {traces[0]}, so one "
+            "patient could change the gradients of others; keep nothing between calls of forward"
+        )
 
 
 def _line_in(network: Named, error: Exception) -> str:

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from fedcss.core.payloads import Arrays, prefixed
-from fedcss.core.seeds import digest, file_digest
+from fedcss.core.seeds import digest
 from fedcss.core.version import class_digest
+from fedcss.data.named_files import named_files_digest
 from fedcss.device import arithmetic, device
 from fedcss.replay.generator import Replay, ReplaySamples
 from fedcss.replay.singan.bank import resize
@@ -27,7 +27,7 @@ def generate_each(
 ) -> ReplaySamples:
     """Reduce each source's longer side to `size`, call `make`, and enlarge the samples again."""
     recipe = options.model_dump(exclude=set(Replay.model_fields) - {"generator"})
-    files = [file_digest(one) for _, one in options if isinstance(one, Path) and one.is_file()]
+    files = named_files_digest(options)
     code, samples = class_digest(type(options)), []
     generators: Arrays = {}
     scale = min(1, size / max(sources.shape[2:]))

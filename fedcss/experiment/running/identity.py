@@ -1,11 +1,9 @@
 """The digests that tell runs apart. Each covers what decides a run, but no file's name or place."""
 
-from pathlib import Path
-
 from fedcss.core.labels import fold
 from fedcss.core.seeds import digest
-from fedcss.data.images import files_below
-from fedcss.data.source import Item, Source, readable_digest
+from fedcss.data.named_files import named_files_digest
+from fedcss.data.source import Item, Source
 from fedcss.engine.plan import Plan
 from fedcss.experiment.planning.plugins import code_digest_of, uses_of
 from fedcss.scenario.schema import Scenario
@@ -44,17 +42,8 @@ def code_identity(plan: Plan) -> dict[str, str]:
 
 def files_digest(scenario: Scenario) -> str | None:
     """Hash the files and folders that the keys of plug-ins name. A reader's count as data."""
-    named = [
-        path
-        for use in uses_of(scenario)
-        if not isinstance(use.member, Source)
-        for _, path in use.member
-        if isinstance(path, Path)
-    ]
-    files = [file for path in named for file in (files_below(path) if path.is_dir() else [path])]
-    # A path that leads nowhere is for the plug-in to judge: it may be optional.
-    contents = [readable_digest(str(file)) if file.is_file() else None for file in files]
-    return digest(contents) if files else None
+    members = (use.member for use in uses_of(scenario))
+    return named_files_digest(*(one for one in members if not isinstance(one, Source)))
 
 
 def deciding_columns(plan: Plan) -> list[str]:

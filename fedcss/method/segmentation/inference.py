@@ -9,6 +9,7 @@ from fedcss.core.memory import INFERENCE_BATCH, at_once
 from fedcss.core.seeds import digest
 from fedcss.core.sizes import Size
 from fedcss.core.version import class_digest, code_digest
+from fedcss.data.named_files import named_files_digest
 from fedcss.data.view import View
 from fedcss.device import arithmetic
 from fedcss.method.protocol import Predictor, is_shipped
@@ -65,6 +66,6 @@ class Inference(Predictor):
         shape = model.model_dump(include={"network", "decoder", "output_stride", "layers"})
         layers = {type(layer) for layer in self.network.modules()}
         code = code_digest(*sorted({layer.__module__ for layer in layers if is_shipped(layer)}))
-        own = model.network and class_digest(type(model.network))
+        own = model.network and class_digest(type(model.network)), named_files_digest(model.network)
         inputs = model.timm_name, own, shape, arrays_digest(weights)
         return digest(inputs, arithmetic(), code)

@@ -144,6 +144,11 @@ class WeightsMethod(Strategy, Generic[N]):
                 "privacy.dp: BatchNorm mixes images, and its statistics would leave without noise; "
                 + advice
             )
+        if settings.model.network and settings.privacy.record_dp:
+            from fedcss.models.trial import try_forgetting
+
+            build = partial(self.build, settings, (), load=True)
+            try_forgetting(build, settings.data.image_size, train=not frozen)
 
     def server(self, settings: Settings) -> Server:
         from fedcss.method.weights.server import WeightsServer

@@ -4,16 +4,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from torch import nn
-
 from fedcss.core.errors import InputError
 from fedcss.core.seeds import digest
+from fedcss.data.named_files import named_files_digest
 from fedcss.device import global_seed, seeded
 from fedcss.method.protocol import is_shipped
 from fedcss.method.weights.base import WeightsMethod
 from fedcss.models.network import Network, uninitialised
 from fedcss.models.segmenter import Segmenter
-from fedcss.models.trial import try_network
+from fedcss.models.trial import try_network, try_own_module
 from fedcss.scenario.settings import Settings
 from fedcss.scenario.timeline import Step
 
@@ -26,16 +25,21 @@ def try_training(method: WeightsMethod[Any], settings: Settings, steps: Sequence
     model, size = settings.model, settings.data.image_size
     trains_encoder = any(method.trains_encoder(settings, step) for step in steps)
 
-    def build() -> nn.Module:
+    def build() -> Network:
         # A user's module loads its weights here. A backbone's would have to be downloaded.
         network = method.build(settings, steps[-1].classes, load=bool(model.network))
         if not trains_encoder:
             network.encoder.requires_grad_(False)
         return network
 
-    key = type(method), type(model.network), digest(method, model, size, trains_encoder)
+    classes = len(steps[-1].classes)
+    inputs = method, model, size, trains_encoder, classes, named_files_digest(method, model.network)
+    key = type(method), type(model.network), digest(*inputs)
     if key not in _TRIED:
-        _TRIED[key] = try_network(build, model, size, train=True)
+        kept_values = try_network(build, model, size, train=True)
+        if model.network:
+            try_own_module(build, size, classes)
+        _TRIED[key] = kept_values
     return _TRIED[key]
 
 
