@@ -170,6 +170,8 @@ class Faulty(Plain):
             "kind": [Payload("images", {"pixels": torch.ones(1)})],
             "class": [Payload(SUMS.name, {"nevus/sums": torch.ones(1)})],
             "twice": [sums, sums],
+            "bare": Payload("bare", {"pixels": torch.ones(1)}),
+            "arrays": [sums.arrays],
         }.get(self.fault, [])
 
     def extra_downloads(self, model, site, state):
@@ -177,6 +179,10 @@ class Faulty(Plain):
             yield Payload(GRAM.name, {"gram": torch.ones(1)})
 
     def aggregate(self, model, uploads, server):
+        if self.fault == "number":
+            server.state["rounds"] = 1
+        if self.fault == "self":
+            self._uploads = uploads
         return {"other": torch.tensor([torch.nan])} if self.fault == "nan" else model
 
     def personalise(self, model, site, state):

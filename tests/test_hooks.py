@@ -76,6 +76,8 @@ def test_check_and_run_say_that_step_0_uses_first_objective(tmp_path, capsys):
         ("Finetune", "def quota(self, step): ...", "only of a ClassificationMethod"),
         ("Finetune", "def quantiles(self): return [0.5]", "needs `distils = True`"),
         ("Finetune", "def check(self, settings): raise InputError('not so')", "not so"),
+        ("Finetune", "downloads = Finetune.uploads[0]", "must declare a tuple of kinds"),
+        ("Finetune", "uploads = Finetune.uploads[0]", r"as in `uploads = \(KIND,\)`"),
         ("PLOP", "def pod_loss(self, batch): ...", "pod_loss would never run"),
         ("FinetuneClassifier", "def before_round(self, *_): ...", "only of a SegmentationMethod"),
         ("FinetuneClassifier", "def quota(self, step): return 3", "derive it from Rehearsal"),
@@ -151,3 +153,19 @@ def test_an_addition_that_would_not_be_trained_or_used_is_refused(tmp_path, body
     path = scenario(tmp_path, SEGMENTING, subclass("Finetune", body), training=frozen)
     with pytest.raises(fedcss.InputError, match=cause):
         fedcss.check(path)
+
+
+def test_a_users_own_statistics_may_declare_their_uploads(tmp_path):
+    source = """
+    from fedcss.core.payloads import added, per_class_kind
+    from fedcss.method.classification.base import StatisticsMethod
+
+    class Sums(StatisticsMethod):
+        uploads = (per_class_kind("sums", ["sum"]),)
+
+        def summarise(self, features, settings): return {"sum": features.sum(0)}
+        def join(self, summaries): return added(summaries)
+        def score(self, features, summary): return features @ summary["sum"] / summary["sum"].norm()
+    """
+    base = tiny.CLASSIFICATION | {"data": TRAINED["data"], "privacy": {"min_count": 1}}
+    assert "sums" in set(run(scenario(tmp_path, base, source)).messages.kind)

@@ -252,6 +252,7 @@ def test_check_refuses_a_payload_that_a_defence_cannot_cover(method, keys, cause
     ("fault", "cause"),
     [
         ("kind", "does not declare the kind 'images'"),
+        ("bare", "does not declare the kind 'bare'"),
         ("class", "names no class"),
         ("twice", "two payloads"),
         ("nan", "has made 'other' not finite"),
@@ -261,6 +262,19 @@ def test_check_refuses_a_payload_that_a_defence_cannot_cover(method, keys, cause
 )
 def test_the_gate_refuses_in_both_directions(fault, cause, tmp_path):
     with pytest.raises(fedcss.RunError, match=cause):
+        run(tmp_path, scenario(published.Faulty), {"strategy.fault": fault})
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("arrays", "extra_uploads of .* must give a Payload or several, not dict"),
+        ("number", "server.state of .* has int under 'rounds'"),
+        ("self", "keeps something on self"),
+    ],
+)
+def test_a_slip_in_a_hook_is_named(fault, cause, tmp_path):
+    with pytest.raises(fedcss.InputError, match=cause):
         run(tmp_path, scenario(published.Faulty), {"strategy.fault": fault})
 
 

@@ -22,6 +22,7 @@ from fedcss.aggregators.arraywise import ArrayWise
 from fedcss.aggregators.median import Median
 from fedcss.experiment.planning import lookup
 from fedcss.experiment.planning.plugins import code_digest_of
+from fedcss.models.network import row_name
 
 BASE = {
     "task": "classification",
@@ -339,9 +340,55 @@ def test_an_edited_generator_is_not_served_from_the_cache(tmp_path):
         return replay.generate(torch.full((1, 3, 32, 32), 200).byte(), [0], 2).samples.unique()
 
     assert [sample(factor).tolist() for factor in (0.5, 0.25, 2)] == [[100], [50], [255]]
+    for factor in (255, "float('nan')"):
+        with pytest.raises(fedcss.InputError, match="must return values from 0 to 1"):
+            sample(factor)
 
 
 def test_an_aggregator_that_returns_a_wrong_shape_is_stopped(tmp_path):
     write(tmp_path, rule=RULE.format(imports="FACTOR = 1").replace(".mean(0)", ""))
     with pytest.raises(fedcss.InputError, match=r"Scaled returned .* which the model has not"):
         run(aggregation="rule.py")
+
+
+COMBINE = """
+from fedcss.aggregators.base import Aggregator
+
+class Mine(Aggregator):
+    def combine(self, model, updates, round_index):
+        first = next(iter(updates)).arrays
+        {body}
+"""
+
+
+def test_an_own_aggregator_may_go_through_the_updates_twice(tmp_path):
+    body = "return {name: 0 * a + sum(1 for _ in updates) for name, a in first.items()}"
+    write(tmp_path, rule=COMBINE.format(body=body))
+    assert tiny.model_of(run(aggregation="rule.py"))[row_name("nevus")].unique() == 2
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("pass", "combine of Mine must be a dict of tensors, not NoneType"),
+        ("return {name: a.numpy() for name, a in first.items()}", "but has ndarray under"),
+        ("self.last = first", "Mine keeps something on self"),
+        ("self._last = first; return first", "Mine keeps something on self"),
+        ("return {name: a / 0 for name, a in first.items()}", "Mine has made .* not finite"),
+    ],
+)
+def test_a_slip_in_an_aggregator_is_named(tmp_path, body, cause):
+    write(tmp_path, rule=COMBINE.format(body=body))
+    with pytest.raises((fedcss.InputError, fedcss.RunError), match=cause):
+        run(aggregation="rule.py")
+
+
+def test_differential_privacy_refuses_a_generator_of_all_sources_at_once(tmp_path):
+    joint = "from fedcss.replay.generator import Replay\nclass All(Replay):\n def generate(*_): ..."
+    write(tmp_path, joint=joint, mine=GENERATOR, helper="FACTOR = 1")
+    keys = {"privacy.dp.epsilon": 8, "model.group_norm": "all"}
+    assert fedcss.check(
+        tiny.SEGMENTATION | {"strategy": {"name": "mib", "replay": "mine.py"}}, keys
+    )
+    with pytest.raises(fedcss.InputError, match="sees all sources at once"):
+        fedcss.check(tiny.SEGMENTATION | {"strategy": {"name": "mib", "replay": "joint.py"}}, keys)

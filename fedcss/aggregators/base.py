@@ -37,7 +37,7 @@ class Aggregator(Named):
     def combine(self, model: Arrays, updates: Iterable[Update], round_index: int = 0) -> Arrays:
         """Return the arrays of the global model that change in this round. The rest stay.
 
-        The updates come in site order, and can be gone through once. They need not all hold the
+        Your own `combine` gets the updates as a list, in site order. They need not all hold the
         same arrays, as a site leaves out the classifier rows of other sites' new classes. To keep
         something for the step's later rounds, return it under a name that begins with "server.":
         it is in the next `model`, survives a resume, and is never sent. Change no given array.

@@ -1,16 +1,17 @@
 """A strategy's client and server, with its hooks for extra payloads and state around them."""
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import torch
 
-from fedcss.core.errors import InputError, RunError
 from fedcss.core.payloads import MEMORY, STATE, Arrays, Payload, prefixed, under, without
 from fedcss.core.seeds import derive_seed
 from fedcss.device import device, global_seed
 from fedcss.method.class_features import class_features, groups_behind
+from fedcss.method.hook_checks import arrays_from, keeping_nothing, model_from, payloads_from
 from fedcss.method.protocol import ClientContext, Server, Strategy
 from fedcss.method.rounds import ServerRound, SiteRound
 from fedcss.method.weights.base import WeightsMethod
@@ -31,8 +32,7 @@ def make_upload(
     hooked = strategy.defines("extra_uploads")
     start = _copied(model, device()) if hooked else {}  # Training changes the arrays in place.
     client = strategy.client(context)
-    made = client.train(round_index, model) or ()
-    usual = [made] if isinstance(made, Payload) else list(made)
+    usual = payloads_from(client.train(round_index, model), _called(strategy, "client"))
     if not (hooked and any(payload.arrays for payload in usual)):
         return usual
     settings, step, network = context.settings, context.step, None
@@ -41,9 +41,10 @@ def make_upload(
     features = partial(class_features, context, network or client, model)
     held = context.received, context.state
     site = SiteRound(settings, step, round_index, context.view, start, network, features, *held)
-    with global_seed(context.seed(round_index, "extra uploads")):
-        extras = _copies(strategy.extra_uploads(site))
-    site_state(context).keep(step.index, round_index, _copied(site.state))
+    with global_seed(context.seed(round_index, "extra uploads")), _stateless(strategy):
+        extras = _copies(strategy.extra_uploads(site), _called(strategy, "extra_uploads"))
+    state = arrays_from(site.state, _called(strategy, "site.state"))
+    site_state(context).keep(step.index, round_index, _copied(state))
     extras = [replace(one, groups=one.groups or groups_behind(context, one)) for one in extras]
     return usual + extras
 
@@ -84,25 +85,28 @@ class ExtendedServer(Server):
         state, model = under(STATE, model), without(MEMORY, model)
         last = round_index + 1 == strategy.rounds(settings, step)
         server = ServerRound(settings, step, round_index, last, state, combine)
-        with global_seed(derive_seed(settings.seed, step.index, round_index, "server")):
+        seed = derive_seed(settings.seed, step.index, round_index, "server")
+        with global_seed(seed), _stateless(strategy):
             made = strategy.aggregate(model, list(uploads), server)
-        if not isinstance(made, dict):
-            raise InputError(f"strategy.name: the aggregate of {strategy.name} must return arrays")
-        if broken := [name for name, array in made.items() if not array.isfinite().all()]:
-            raise RunError(f"the aggregate of {strategy.name} has made '{broken[0]}' not finite")
-        return _copied(model | made | prefixed(MEMORY, next_memory) | prefixed(STATE, server.state))
+        made = model_from(made, "strategy.name", f"the aggregate of {strategy.name}")
+        state = arrays_from(server.state, _called(strategy, "server.state"))
+        return _copied(model | made | prefixed(MEMORY, next_memory) | prefixed(STATE, state))
 
     def personalised(self, model: Arrays, site: str) -> Arrays:
         """Return the arrays in which a site's model differs from the global one."""
         if not self.strategy.defines("personalise"):
             return {}
-        return _copied(self.strategy.personalise(*self._shown(model, site)))
+        with _stateless(self.strategy):
+            own = self.strategy.personalise(*self._shown(model, site))
+        return _copied(arrays_from(own, _called(self.strategy, "result of personalise")))
 
     def extra_downloads(self, model: Arrays, site: str) -> list[Payload]:
         """Return what a site is sent beside the model when it is asked to train."""
         if not self.strategy.defines("extra_downloads"):
             return []
-        return _copies(self.strategy.extra_downloads(*self._shown(model, site)))
+        with _stateless(self.strategy):
+            payloads = self.strategy.extra_downloads(*self._shown(model, site))
+            return _copies(payloads, _called(self.strategy, "extra_downloads"))
 
     def final(self, model: Arrays, site: str | None = None) -> Arrays:
         """Return the model to store, of all sites or of one: whole, and without any state."""
@@ -118,5 +122,14 @@ def _copied(arrays: Arrays, to: torch.device | str = "cpu") -> Arrays:
     return {name: array.detach().to(to, copy=True) for name, array in arrays.items()}
 
 
-def _copies(payloads: Iterable[Payload]) -> list[Payload]:
-    return [replace(payload, arrays=_copied(payload.arrays)) for payload in payloads]
+def _copies(made: object, what: str) -> list[Payload]:
+    return [replace(one, arrays=_copied(one.arrays)) for one in payloads_from(made, what)]
+
+
+def _called(strategy: Strategy, part: str) -> str:
+    return f"strategy.name: the {part} of {strategy.name}"
+
+
+def _stateless(strategy: Strategy) -> AbstractContextManager[None]:
+    instead = "put tensors into site.state or server.state"
+    return keeping_nothing(strategy, f"strategy.name: {strategy.name}", instead)

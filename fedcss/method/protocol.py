@@ -209,8 +209,8 @@ class Strategy(Named):
         """Return the model after a round, given every payload with its `sender`, in site order.
 
         Override this to re-weight the uploads before `super().aggregate`, or to train or replace
-        arrays after it. An array that it does not return stays as it is. Torch's generator is
-        seeded for the round. There may be no upload.
+        arrays after it. An array that it does not return stays as it is. The global generators
+        are seeded for the round. There may be no upload.
         """
         return server.combine(model, uploads)
 

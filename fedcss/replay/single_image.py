@@ -11,6 +11,9 @@ from fedcss.replay.generator import Replay, ReplaySamples, Side
 if TYPE_CHECKING:
     from torch import Generator, Tensor
 
+FAR_OFF = 2
+"""Samples may overshoot, and are clipped. A mean of this size shows another scale, such as 255."""
+
 
 class SingleImageGenerator(Replay):
     """A generator that works on one source at a time. Write `sample`.
@@ -44,5 +47,10 @@ class SingleImageGenerator(Replay):
             raise InputError(
                 f"strategy.replay.generator: {type(self).__name__}.sample must return floats "
                 f"shaped {(draws, *picture.shape)}, not {samples.dtype} {tuple(samples.shape)}"
+            )
+        if not samples.abs().mean() < FAR_OFF:
+            raise InputError(
+                f"strategy.replay.generator: {type(self).__name__}.sample must return values from "
+                f"0 to 1, and not from {samples.min():.3g} to {samples.max():.3g}"
             )
         return {"samples": 2 * samples - 1}

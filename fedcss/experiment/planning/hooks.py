@@ -10,6 +10,7 @@ from functools import cache
 
 from pydantic import BaseModel
 
+from fedcss.core.payloads import Kind
 from fedcss.experiment.planning.plugins import Plugin, uses_of
 from fedcss.method.classification.base import StatisticsMethod
 from fedcss.method.classification.networks import ClassificationMethod
@@ -24,6 +25,15 @@ from fedcss.scenario.wrapper import Wrapper
 BASES = (SegmentationMethod, ClassificationMethod, StatisticsMethod)
 MISSPELT = 0.8
 """How alike two names are, by difflib's ratio, from which one is taken for a slip."""
+
+
+def declaration_problems(strategy: Strategy) -> Iterator[Problem]:
+    """Find kinds of payload that are missing or in no tuple. All other checks read them."""
+    for name in ("uploads", "downloads"):
+        kinds = getattr(strategy, name, None)
+        if not (isinstance(kinds, Sequence) and all(isinstance(one, Kind) for one in kinds)):
+            cause = f"must declare a tuple of kinds of payload, as in `{name} = (KIND,)`"
+            yield ("strategy", "name"), f"{strategy.name} {cause}"
 
 
 def hook_problems(settings: Settings, steps: Sequence[Step]) -> Iterator[Problem]:
@@ -123,7 +133,9 @@ def _inherited(member: Options) -> set[str]:
 
 def _names(*classes: type[BaseModel]) -> set[str]:
     """Their public methods, attributes and fields, apart from pydantic's."""
-    names = {name for one in classes for name in (*dir(one), *getattr(one, "model_fields", ()))}
+    declared = "model_fields", "__class_vars__"  # `dir` lacks those that have no value.
+    names = {name for one in classes for kind in declared for name in getattr(one, kind, ())}
+    names.update(*map(dir, classes))
     return {name for name in names - set(dir(BaseModel)) if not name.startswith("_")}
 
 

@@ -82,6 +82,8 @@ def from_library(family: Family, target: Any, task: str | None) -> type[Options]
 
 def as_member(family: Family, target: Any, called: str, task: str | None) -> type[Options]:
     """Return a class as a member for the task, or raise an InputError that says why it is none."""
+    if inspect.isfunction(target):
+        raise InputError(f"{called} is a function; call it in a class derived from {family.bases}")
     if not inspect.isclass(target):
         raise InputError(f"{called}: there is no such class")
     if not (member := family.adopt(target)):
@@ -144,7 +146,7 @@ def _not_one(
         for name, one in inspect.getmembers(module, inspect.isabstract)
         if issubclass(one, family.base) and code.defines(one)
     )
-    return cause + "".join(unfinished)
+    return cause + ("".join(unfinished) or f"; derive a class from {family.bases}")
 
 
 def _lacks(abstract: Any) -> str:

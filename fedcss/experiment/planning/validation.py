@@ -6,7 +6,9 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from fedcss.core.labels import Task
+from fedcss.engine.plan import strategy_of
 from fedcss.experiment.planning.drafts import Draft
+from fedcss.experiment.planning.hooks import declaration_problems
 from fedcss.experiment.planning.idle_keys import idle_keys
 from fedcss.experiment.planning.provenance import is_within
 from fedcss.scenario.document import Document
@@ -22,6 +24,8 @@ def validate(draft: Draft) -> tuple[Scenario | None, list[Problem]]:
     """
     document = copy.deepcopy(draft.document)
     scenario, problems = _salvage(document, draft.context)
+    if scenario and (undeclared := list(declaration_problems(strategy_of(scenario)))):
+        return None, problems + undeclared
     if problems or not scenario or not (idle := idle_keys(scenario)):
         return scenario, problems
     refused: list[Problem] = []

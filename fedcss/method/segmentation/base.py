@@ -9,6 +9,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, SerializeAsAny
 from fedcss import learning
 from fedcss.core.labels import BACKGROUND
 from fedcss.core.payloads import Arrays
+from fedcss.core.version import own_hooks
 from fedcss.method.protocol import Client, ClientContext
 from fedcss.method.weights.base import WeightsMethod
 from fedcss.replay.generator import Replay
@@ -118,6 +119,14 @@ class SegmentationMethod(WeightsMethod["Segmenter"]):
         if settings.privacy.record_dp and self.quantiles():
             cause = "its thresholds come from all of a site's images without noise"
             yield ("strategy", "name"), f"{cause}, which voids privacy.dp; try sure, or mib"
+        if (
+            settings.privacy.record_dp
+            and self.replay
+            and "generate" in own_hooks(type(self.replay))
+        ):
+            cause = "sees all sources at once, so one patient could shape the replay of others"
+            advice = "which voids privacy.dp; derive it from SingleImageGenerator and write sample"
+            yield ("strategy", "replay", "generator"), f"{cause}, {advice}"
 
     def first_step(self) -> object | None:
         own = self.defines(*FIRST_STEP_HOOKS, base=SegmentationMethod)

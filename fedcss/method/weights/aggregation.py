@@ -1,13 +1,14 @@
 """Calling the scenario's aggregator, and checking what it returns."""
 
 from collections.abc import Iterable
-from contextlib import nullcontext
 from itertools import chain
 
 from fedcss.aggregators.base import Update, aggregator_of
 from fedcss.core.errors import InputError
 from fedcss.core.payloads import MEMORY, Arrays, Payload
+from fedcss.core.version import own_hooks
 from fedcss.device import global_seed
+from fedcss.method.hook_checks import keeping_nothing, model_from
 from fedcss.method.protocol import is_shipped
 from fedcss.scenario.settings import Settings
 
@@ -19,15 +20,21 @@ def aggregated(
     aggregator, updates = aggregator_of(settings), map(update_of, uploads)
     if (first := next(updates, None)) is None:
         return model
-    # The shipped rules draw nothing, so the runs of a batch need not take turns at the generator.
-    with nullcontext() if is_shipped(type(aggregator)) else global_seed(seed):
-        changed = aggregator.combine(model, chain([first], updates), round_index)
+    sent: Iterable[Update] = chain([first], updates)
+    if is_shipped(type(aggregator)):  # It draws nothing, so runs need not wait for the generators.
+        return model | aggregator.combine(model, sent, round_index)
+    if "combine" in own_hooks(type(aggregator)):  # A second loop over a stream would be empty.
+        sent = list(sent)
+    called, instead = type(aggregator).__name__, f"return it under a name that begins '{MEMORY}'"
+    with global_seed(seed), keeping_nothing(aggregator, f"aggregation.name: {called}", instead):
+        made = aggregator.combine(model, sent, round_index)
+    changed = model_from(made, "aggregation.name", f"the combine of {called}")
     for name, array in changed.items():
         if name.startswith(MEMORY):
             continue
         if name not in model or array.shape != model[name].shape:
             raise InputError(
-                f"aggregation.name: {type(aggregator).__name__} returned {name} shaped "
+                f"aggregation.name: {called} returned {name} shaped "
                 f"{tuple(array.shape)}, which the model has not; its own state must be named "
                 f"{MEMORY}..."
             )
