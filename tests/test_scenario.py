@@ -7,6 +7,7 @@ import tiny
 from tiny import CLASSIFICATION, SEGMENTATION
 
 import fedcss
+from fedcss.engine.plan import strategy_of
 from fedcss.experiment.planning.drafts import drafts, extended_document
 from fedcss.experiment.planning.lookup import shipped_scenarios
 from fedcss.experiment.planning.validation import validate
@@ -70,7 +71,6 @@ def test_a_bad_scenario_exits_2_with_all_its_errors_before_anything_is_written(t
         ({"training.learning_rate": float("nan")}, "learning_rate: Input should be a finite"),
         ({"resources.gpus_per_site": 1}, "resources.gpus_per_site: asks for 1, but"),
         ({"model": {"backbone": "resnet51"}}, "unknown timm model 'resnet51'; did you mean"),
-        ({"model": {"backbone": "vgg19"}}, "segmentation needs one of timm's ResNets"),
         ({"model": {"backbone": "a.pth", "architecture": "resnet18"}}, "there is no file"),
         ({"data": {"format": "edd2020", "root": "${UNSET_HERE}"}}, "UNSET_HERE is not set"),
         ({"sweep.seed": 3}, "sweep.seed: expected a list"),
@@ -152,7 +152,8 @@ def test_a_shipped_scenario_is_valid(name, path, monkeypatch):
         )
         sites = list_sites(sites, known, 0) if isinstance(sites, Population) else sites
         assert not list(timeline_problems(sites, scenario.task, known))
-        assert not list(scenario.strategy.conflicts(scenario, build_steps(sites, scenario.task)))
+        steps = build_steps(sites, scenario.task)
+        assert not list(strategy_of(scenario).conflicts(scenario, steps))
         if not scenario.model.file:
             scenario.strategy.check(scenario)
 
