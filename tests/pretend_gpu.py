@@ -3,6 +3,7 @@
 Torch cannot unregister a device, so import this only in a process of its own.
 """
 
+import sys
 import traceback
 from collections import Counter
 from contextlib import contextmanager
@@ -10,7 +11,6 @@ from contextlib import contextmanager
 import safetensors.torch
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from fedcss import device
@@ -40,6 +40,21 @@ class Far(torch.Tensor):
         return self.cpu().tolist()
 
 
+def tensors_in(values):
+    """An operator's arguments nest only in lists, so torch's slow pytrees are not needed."""
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from tensors_in(value)
+
+
+def mapped(kind, change, value):
+    if type(value) in (list, tuple):
+        return type(value)(mapped(kind, change, one) for one in value)
+    return change(value) if isinstance(value, kind) else value
+
+
 class Strict(TorchDispatchMode):
     """`waits` counts, by line, what would make the host wait for a GPU within the training loop."""
 
@@ -49,7 +64,7 @@ class Strict(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         kwargs, kind = kwargs or {}, operator.overloadpacket
-        tensors = [one for one in tree_leaves((args, kwargs)) if isinstance(one, torch.Tensor)]
+        tensors = list(tensors_in([*args, *kwargs.values()]))
         far = [one for one in tensors if isinstance(one, Far)]
         near = [one for one in tensors if not isinstance(one, Far) and one.dim()]
         target = kwargs.get("device")
@@ -60,25 +75,27 @@ class Strict(TorchDispatchMode):
             return operator(*args, **kwargs)
         if far and near and not (kind is aten.copy_ or (kind in CROSSING and args[0] is far[0])):
             raise RuntimeError(f"{operator} got tensors on two devices")
-        masks = kind in CROSSING[2:] and any(
-            one.dtype == torch.bool for one in tree_leaves(args[1]) if one is not None
-        )
+        masks = kind in CROSSING[2:] and any(one.dtype == torch.bool for one in tensors_in(args[1]))
         if kind in READING or masks or not there or (near and not kwargs.get("non_blocking")):
             self.note(operator)
-        plain_args, plain_kwargs = tree_map_only(Far, lambda one: one.values, (args, kwargs))
+        plain_args = mapped(Far, lambda one: one.values, args)
+        plain_kwargs = {
+            key: mapped(Far, lambda one: one.values, one) for key, one in kwargs.items()
+        }
         result = operator(*plain_args, **plain_kwargs | ({"device": CPU} if target else {}))
         if not there or (kind is aten.copy_ and not isinstance(args[0], Far)):
             return result
-        result = tree_map_only(torch.Tensor, Far, result)
+        result = mapped(torch.Tensor, Far, result)
         if result is None:
             return result
         return return_and_correct_aliasing(operator, args, kwargs, result) if far else result
 
     def note(self, operator):
-        frames = [frame for frame in traceback.extract_stack() if "/fedcss/" in frame.filename]
-        names = {frame.name for frame in frames}
+        stack = ((frame.f_code, line) for frame, line in traceback.walk_stack(sys._getframe()))
+        calls = [(code, line) for code, line in stack if "/fedcss/" in code.co_filename]
+        names = {code.co_name for code, _ in calls}
         if "train_round" in names and "with_weights" not in names:  # The teacher moves in once.
-            self.waits[f"{frames[-1].filename}:{frames[-1].lineno} {operator}"] += 1
+            self.waits[f"{calls[0][0].co_filename}:{calls[0][1]} {operator}"] += 1
 
 
 FAR_GENERATORS = {}

@@ -3,9 +3,11 @@
 It cannot show speed, bf16, compiling or CUDA graphs.
 """
 
+import gc
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -101,5 +103,6 @@ def rehearse(folder, waits):
 if __name__ == "__main__":
     from pretend_gpu import pretending
 
-    with pretending() as noted:
+    gc.set_threshold(100_000)
+    with pretending() as noted, mock.patch("fedcss.report.page.render", lambda plot: {"svg": b""}):
         rehearse(Path(sys.argv[1]), noted)
