@@ -65,7 +65,7 @@ def files_of(folder):
 
 def all_results(folder):
     """Besides `tiny.outputs`: the other tables, the sums, the audit's record and the replay."""
-    patterns = ("*.csv", "sums/*", "private/record/*-*-*", "private/sites/*/shelf/*.*")
+    patterns = ("*.csv", "private/sums/*", "private/record/*-*-*", "private/sites/*/shelf/*.*")
     paths = (path for pattern in patterns for path in folder.glob(pattern))
     return tiny.outputs(folder) | {
         str(path.relative_to(folder)): path.read_bytes() for path in paths

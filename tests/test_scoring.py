@@ -122,7 +122,8 @@ def test_the_tables_hold_the_means_of_the_private_scores_without_the_external_si
 
 def test_no_mean_in_a_bundle_nor_a_difference_of_means_rests_on_few_images(run, tmp_path):
     bundle, rows = fedcss.Result(fedcss.export(run, tmp_path / "bundle")), images_of(run)
-    assert bundle.scores.items() <= run.scores.items() and not (bundle.path / "sums").exists()
+    assert bundle.scores.items() <= run.scores.items() and not any(bundle.path.rglob("sums"))
+    assert list(run.path.rglob("sums")) == [run.path / "private/sums"]
     for metric in ("image_dice", "hd95", "image_precision", "false_alarm_rate"):
         for label in "ab":
             counts = rows[rows["class"] == label].groupby("site")[metric].count()
@@ -206,12 +207,12 @@ def test_a_paired_test_needs_the_same_images_and_the_private_tables(folds, tmp_p
     table.write_text("image,group,class,predicted\nx,y\n")
     with pytest.raises(fedcss.InputError, match=r"1-test\.csv: damaged"):
         paired_difference([first], [other], "accuracy")
-    shutil.rmtree(other.private)
+    shutil.rmtree(other.private / "sites")
     assert paired_difference([first], [other], "accuracy") is None
     other.sums(1, "north").write_bytes(b"")
     with pytest.raises(fedcss.InputError, match="1-north"):
         pooled_scores([other])
-    shutil.rmtree(other.path / "sums")
+    shutil.rmtree(other.private)
     assert pooled_scores([first, other]) == []
 
 

@@ -50,7 +50,7 @@ def write_arrivals(plan: Plan, folder: RunFolder) -> None:
 def record_scores(
     plan: Plan, folder: RunFolder, step: Step, uploads: Iterable[tuple[str, Arrays]], entry: Entry
 ) -> None:
-    """Keep what each site has reported at the end of a step, in the entry and in `sums/`."""
+    """Keep what each site has reported at the end of a step, in the entry and in a file."""
     totals: Arrays = {}
     for site, upload in uploads:
         arrays = {name: array.numpy() for name, array in upload.items()}

@@ -58,12 +58,15 @@ class RunFolder:
         return self.path / "models" / f"{_unique_name(site)}.safetensors"
 
     def sums(self, step: int, site: str) -> Path:
-        """Name the file of what a site has reported of its held-out images after a step."""
-        return self.path / "sums" / f"{step}-{_unique_name(site)}.safetensors"
+        """Name the file of what a site has reported of its held-out images after a step.
+
+        It is private, because a bin of a histogram often holds a single image.
+        """
+        return self.private / "sums" / f"{step}-{_unique_name(site)}.safetensors"
 
     def summed_steps(self) -> int:
         """Count the steps up to the last that has `sums`. An early version or a bundle has none."""
-        found = self.path.glob("sums/[0-9]*-*.safetensors")
+        found = self.private.glob("sums/[0-9]*-*.safetensors")
         return max((int(path.name.partition("-")[0]) + 1 for path in found), default=0)
 
     def record(self, step: int, name: str) -> Path:

@@ -34,7 +34,7 @@ def write_sums(path: Path, by_part: Mapping[str, Sums]) -> None:
         for part, sums in by_part.items()
         for name, array in sums.items()
     }
-    with atomic(path, private=False) as partial:
+    with atomic(path) as partial:
         partial.write_bytes(save(arrays, BLANK))
         seal(partial)
 
@@ -51,13 +51,13 @@ def read_sums(path: Path) -> dict[str, Sums]:
 
 
 def pooled_scores(folders: Sequence[RunFolder], groups: Groups | None = None) -> list[Score]:
-    """Score the folds of a cross-validation as one run, from their public files.
+    """Score the folds of a cross-validation as one run, from the sums that their sites sent.
 
     Every fold tests an external site on the same images, so that site is left out. Folds share
     validation images, so those scores have no interval. The list is empty if a folder lacks its
     sums, as a bundle and a run of an early version do. A damaged file raises an InputError.
     """
-    if not all(any(folder.path.glob("sums/0-*")) for folder in folders):
+    if not all(any(folder.private.glob("sums/0-*")) for folder in folders):
         return []
     summary = folders[0].read_summary() or {}
     sites = [site for site in summary["scored"] if site not in summary["external"]]
