@@ -21,7 +21,7 @@ METHODS = {
 def main() -> None:
     (plan,) = fedcss.check("demo-endoscopy")
     classes = plan.steps[-1].classes
-    view = scoring_view(plan.source, plan.holdings["north"], "test", classes)
+    view = scoring_view(plan.source, plan.client_data["north"], "test", classes)
     view = view.take(range(0, len(view), len(view) // 8)[:8])
     colours = palette(len(classes))
     rows = {

@@ -57,7 +57,7 @@ def placed(plan):
     """By file name: the site, the part and the group."""
     return {
         Path(item.files[0]).name: (site, part, item.group)
-        for site, held in plan.holdings.items()
+        for site, held in plan.client_data.items()
         for part, items in held.items.items()
         for item in items
     }

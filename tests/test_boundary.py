@@ -139,7 +139,7 @@ def test_no_site_reads_anothers_images_or_an_expired_arrival(
     (plan,) = fedcss.check(result.path / "scenario.yaml")
     assert {request.action for request, _ in reads} >= {"train", "evaluate"}
     for request, item in reads:
-        site, training = base["sites"][request.site], plan.holdings[request.site].items["train"]
+        site, training = base["sites"][request.site], plan.client_data[request.site].items["train"]
         assert item.columns["source"] in site["select"]["source"]
         assert (item in training) == (request.action != "evaluate")
         arriving = {c for a in site["arrivals"] if a["step"] == request.step for c in a["classes"]}

@@ -32,9 +32,9 @@ def remove_a_unit(monkeypatch, unit):
     def name(example):
         return example.item.group if unit == "group" else example.item.id
 
-    def without(source, holdings, step, **options):
-        gone = name(view_of(source, holdings, 0, **options).examples[0])
-        view = view_of(source, holdings, step, **options)
+    def without(source, client_data, step, **options):
+        gone = name(view_of(source, client_data, 0, **options).examples[0])
+        view = view_of(source, client_data, step, **options)
         return view.take([at for at, one in enumerate(view.examples) if name(one) != gone])
 
     monkeypatch.setattr(site, "training_view", without)

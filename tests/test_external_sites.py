@@ -57,7 +57,7 @@ def test_without_a_global_model_an_outsider_gets_that_of_the_largest_site_presen
     (plan,) = fedcss.check(result.path / "scenario.yaml")
     sizes = {
         site: len({name for one in held.deliveries for name in one.items})
-        for site, held in plan.holdings.items()
+        for site, held in plan.client_data.items()
     }
     lender = max(("north", "east"), key=sizes.get)  # South has left by the last step.
     assert told(plan, f"{lender} at step 2")
@@ -95,7 +95,7 @@ def test_a_site_is_made_external_by_one_override_and_may_take_a_share(tmp_path):
     sites = {"one": member, "out": {"role": "external", "share": 0.25}}
     (alone,) = fedcss.check(tiny.write(tmp_path, tiny.CLASSIFICATION, sites={"one": member}))
     (both,) = fedcss.check(tiny.write(tmp_path, tiny.CLASSIFICATION, sites=sites))
-    assert both.holdings == alone.holdings
+    assert both.client_data == alone.client_data
     assert len(both.scored_only["out"].items["test"]) == pytest.approx(150, abs=4)
 
 
@@ -145,7 +145,7 @@ def test_leaks_are_taken_from_the_external_site_and_never_from_training(tmp_path
     assert told(dropped, "has seen: 3, all left out")
     assert len(names(kept)) == 13
     assert told(kept, "has seen: 3, kept, which flatters")
-    assert dropped.holdings == kept.holdings == inside.check(sites=member).holdings
+    assert dropped.client_data == kept.client_data == inside.check(sites=member).client_data
 
 
 def test_a_patient_of_a_training_site_is_not_scored_at_an_external_one(tmp_path):
@@ -164,7 +164,7 @@ def test_renaming_merges_classes_and_keeps_what_lies_on_top(tmp_path):
         site = {"arrivals": [{"step": 0, "classes": classes}]}
         base = tiny.SEGMENTATION | {"strategy": {"name": "ridge"}, "sites": {"one": site}}
         (plan,) = fedcss.check(tiny.write(tmp_path, base), {"data.rename": rename})
-        held = plan.holdings["one"]
+        held = plan.client_data["one"]
         views = [scoring_view(plan.source, held, part, tuple(classes)) for part in held.items]
         return {
             one.item.id: (image, labels)

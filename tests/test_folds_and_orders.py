@@ -23,7 +23,7 @@ def plans(folder, overrides, base=SKIN, **changes):
 
 
 def groups(plan, part):
-    return {item.group for held in plan.holdings.values() for item in held.items[part]}
+    return {item.group for held in plan.client_data.values() for item in held.items[part]}
 
 
 @pytest.mark.parametrize("privacy", [{}, {"dp": {"epsilon": 4}}])
@@ -39,7 +39,7 @@ def test_each_group_is_tested_once_and_stays_at_its_site(tmp_path, privacy):
         slack = 20 if privacy else 1
         assert abs(len(test) - 75) <= slack
         assert abs(len(validation) - 30) <= slack
-    homes = [{name: at[0] for name, at in places(plan.holdings).items()} for plan in folds]
+    homes = [{name: at[0] for name, at in places(plan.client_data).items()} for plan in folds]
     assert all(home == homes[0] for home in homes)
 
 
@@ -52,7 +52,7 @@ def test_folds_multiply_a_sweep_and_form_one_series_and_one_can_be_picked(tmp_pa
     assert {series_name(plan.scenario.name) for plan in runs} == {"tiny-skin"}
     assert len({identity_of(plan)["test_digest"] for plan in runs}) == 3
     (picked,) = plans(tmp_path, {"data.split.fold": 2, "seed": 1}, data=data)
-    assert (picked.scenario, picked.holdings) == (runs[-1].scenario, runs[-1].holdings)
+    assert (picked.scenario, picked.client_data) == (runs[-1].scenario, runs[-1].client_data)
 
 
 @pytest.mark.parametrize(

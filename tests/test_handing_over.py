@@ -37,7 +37,7 @@ RUNS = {
 def saved_test_images(result, folder):
     (plan,) = fedcss.check(result.path / "scenario.yaml")
     view = scoring_view(
-        plan.source, next(iter(plan.holdings.values())), "test", plan.steps[-1].classes
+        plan.source, next(iter(plan.client_data.values())), "test", plan.steps[-1].classes
     )
     folder.mkdir()
     for example, pixels in zip(view.examples, view.images(), strict=True):

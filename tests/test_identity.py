@@ -173,7 +173,7 @@ def test_a_sites_own_split_is_its_alone(tmp_path):
     }
     scenario = fedcss.load_scenario(tiny.write(tmp_path, CLASSIFICATION, sites=sites))
     (plan,) = fedcss.check(scenario, {"data.split.seed": 3})
-    assert [len(held.items["test"]) for held in plan.holdings.values()] == [300, 120, 120]
+    assert [len(held.items["test"]) for held in plan.client_data.values()] == [300, 120, 120]
     assert [data.split.seed for data in plan.scenario.own_data.values()] == [3, 3]
     sites["north"]["data"]["image_size"] = 64
     with pytest.raises(fedcss.InputError, match="image_size: must be the same at every site"):

@@ -51,7 +51,7 @@ def mask(value=255):
 def study(folder):
     """The images of each class, the number of groups, the parts that the data bring, the sites."""
     (plan,) = fedcss.check(fedcss.init(folder / "data", folder / "s.yaml"), OFFLINE)
-    items = [i for held in plan.holdings.values() for part in held.items.values() for i in part]
+    items = [i for held in plan.client_data.values() for part in held.items.values() for i in part]
     return {
         "classes": dict(Counter(name for item in items for name in item.classes)),
         "groups": len({item.group for item in items}),

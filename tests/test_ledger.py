@@ -153,8 +153,8 @@ class NetworkSite:
     def __init__(self, tmp_path, overrides=None):
         (self.plan,) = fedcss.check(tiny.write(tmp_path, NETWORK), overrides)
         scenario, steps = self.plan.scenario, self.plan.steps
-        holdings = self.plan.holdings["site-1"]
-        self.host = SiteHost(scenario, steps, holdings, self.plan.source, secagg, deployed=True)
+        client_data = self.plan.client_data["site-1"]
+        self.host = SiteHost(scenario, steps, client_data, self.plan.source, secagg, deployed=True)
         server, self.folder = scenario.strategy.server(scenario), tmp_path
         self.previous = server.grow({}, steps[0])
         self.model = server.grow(self.previous, steps[1])

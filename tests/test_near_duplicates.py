@@ -130,7 +130,7 @@ def test_the_twins_of_given_test_images_are_left_out_unless_kept(tmp_path):
     plan = study.check()
     assert {name for name in placed(plan) if name[0] == "t"} == {f"test{n}.png" for n in range(3)}
     assert told(plan, "held-out one: 3")
-    (held,) = plan.holdings.values()
+    (held,) = plan.client_data.values()
     assert held.deliveries[0].items.keys() == {item.id for item in held.items["train"]}
     assert len(placed(study.check({"data.duplicates": "keep"}))) == 16
     with pytest.raises(InputError, match=r"data.near_duplicates: .*differential privacy"):

@@ -81,7 +81,7 @@ def described(folder, base, form):
     source, segmenting, lines = plan.source, base["task"] == "segmentation", []
     names = source.class_names(base["task"])
     for part, item in (
-        (p, i) for held in plan.holdings.values() for p in PARTS for i in held.items[p]
+        (p, i) for held in plan.client_data.values() for p in PARTS for i in held.items[p]
     ):
         below = (
             f"{item.columns['source']}/{part}/{'x' if segmenting else item.classes[0]}/{item.group}"
@@ -150,7 +150,7 @@ def test_check_finds_every_unreadable_file_and_tells_of_strays_and_copies(tmp_pa
     (plan,) = fedcss.check(on_folders(tmp_path))
     assert all(name in " ".join(plan.remarks) for name in ("notes.txt", "twin.png"))
     groups = {
-        item.id: item.group for part in plan.holdings["site-1"].items.values() for item in part
+        item.id: item.group for part in plan.client_data["site-1"].items.values() for item in part
     }
     assert groups["twin"] == groups["nv0"]
     (data / "mel" / "mel1.png").write_bytes((data / "mel" / "mel1.png").read_bytes()[:60])
@@ -223,7 +223,7 @@ def test_init_recognises_images_and_masks_and_keeps_the_healthy_frame(tmp_path, 
     frames(tmp_path / "data", mask_name)
     path = fedcss.init(tmp_path / "data", tmp_path / "s.yaml")
     (plan,) = fedcss.check(path, {"model.pretrained": False, "data.split.validation": 0})
-    held = plan.holdings["hospital"]
+    held = plan.client_data["hospital"]
     assert plan.steps[-1].classes == ("background", name)
     assert len(held.deliveries[0].items) == len(held.items["train"])
     assert sum(not item.classes for part in held.items.values() for item in part) == 1

@@ -21,7 +21,7 @@ FRAMES = SOURCE.catalogue("segmentation")
 CLASSES = SOURCE.class_names("segmentation")
 
 
-def holdings(*arrivals, retain=False):
+def client_data(*arrivals, retain=False):
     site = Site(arrivals=[Arrival(step=step, classes=names) for step, names in arrivals])
     return partition(FRAMES, {"one": site}, Split(), retain)["one"]
 
@@ -65,7 +65,7 @@ def test_large_groups_are_tested_as_often_as_small_ones():
 
 
 def test_a_class_that_arrives_twice_has_its_groups_dealt_out():
-    held = holdings((0, ["polyp"]), (1, ["polyp"]))
+    held = client_data((0, ["polyp"]), (1, ["polyp"]))
     first, second = (training_view(SOURCE, held, step, retained=True) for step in (0, 1))
     assert not {e.item.group for e in first.examples} & {e.item.group for e in second.examples}
     assert ids(first) | ids(second) == {i.id for i in held.items["train"] if "polyp" in i.classes}
@@ -74,7 +74,7 @@ def test_a_class_that_arrives_twice_has_its_groups_dealt_out():
 
 @pytest.mark.parametrize("retain", [False, True])
 def test_a_frame_arrives_again_with_only_its_new_labels_unless_retained(retain):
-    held = holdings((0, ["polyp"]), (1, ["ulcer"]), retain=retain)
+    held = client_data((0, ["polyp"]), (1, ["ulcer"]), retain=retain)
     first, second = (training_view(SOURCE, held, step, retained=True) for step in (0, 1))
     again = [at for at, e in enumerate(second.examples) if {"polyp", "ulcer"} == {*e.item.classes}]
     maps = second.take(again).label_maps(("background", "polyp", "ulcer"))

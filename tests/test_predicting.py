@@ -162,7 +162,7 @@ def test_scores_are_enlarged_as_one_interpolation_would_but_in_bounded_pieces(si
 
 def test_a_photograph_is_predicted_upright(segmenter, new):
     (plan,) = fedcss.check(segmenter.path / "scenario.yaml")
-    image = plan.source.image(plan.holdings["site-1"].items["test"][0]).resize((60, 40))
+    image = plan.source.image(plan.client_data["site-1"].items["test"][0]).resize((60, 40))
     image.save(new / "a" / "x.png")
     (exif := Image.Exif())[0x0112] = 6
     image.rotate(90, expand=True).save(new / "b" / "x.png", exif=exif)
@@ -177,7 +177,7 @@ def test_a_full_endovis_frame_is_cropped_as_it_was_for_scoring(segmenter, new):
     document["data"] = {"format": "endovis", "root": "data", "image_size": 32}
     (bundle / "scenario.yaml").write_text(yaml.safe_dump(document, sort_keys=False))
     (plan,) = fedcss.check(segmenter.path / "scenario.yaml")
-    picture = plan.source.image(plan.holdings["site-1"].items["test"][0]).resize((1280, 1024))
+    picture = plan.source.image(plan.client_data["site-1"].items["test"][0]).resize((1280, 1024))
     (frame := Image.new("RGB", FULL_FRAME)).paste(picture, PICTURE)
     frame.save(new / "frame.bmp")
     picture.save(new / "picture.bmp")

@@ -20,10 +20,10 @@ from fedcss.scenario.settings import Split
 ARRIVALS = tuple(Arrival(step=at, classes=tuple(c)) for at, c in enumerate(["ab", "ac", "abc"]))
 
 
-def whereabouts(holdings, name=lambda item: item.id):
+def whereabouts(client_data, name=lambda item: item.id):
     return {
         name(item): (site, part, [one.items.get(item.id) for one in held.deliveries])
-        for site, held in holdings.items()
+        for site, held in client_data.items()
         for part, items in held.items.items()
         for item in items
     }
@@ -72,7 +72,7 @@ def test_no_file_of_a_table_moves_another(tmp_path, unit):
     def places():
         plan = study.check(changes, sites={"count": 3, "partition": "dirichlet"})
         public = {item.files[0]: "public" for item in plan.public}
-        return whereabouts(plan.holdings, lambda item: item.files[0]) | public
+        return whereabouts(plan.client_data, lambda item: item.files[0]) | public
 
     before = places()
     assert before[str(tmp_path / "2.png")] == before[str(tmp_path / "!copy.bmp")]

@@ -74,7 +74,7 @@ def test_the_endovis_scenario_brings_each_year_at_its_step_and_scores_its_groups
         "strategy.replay": None,
         "name": "small",
     }
-    held = fedcss.check("endovis", small)[0].holdings["hospital"]
+    held = fedcss.check("endovis", small)[0].client_data["hospital"]
     assert [{name[:4] for name in one.items} for one in held.deliveries] == [{"2017"}, {"2018"}]
     (result,) = fedcss.run(
         "endovis", tmp_path / "runs", overrides=small, backend="serial", progress=False

@@ -36,7 +36,9 @@ def test_the_saved_model_reproduces_the_reported_score(tmp_path, base, fresh_cac
     (plan,) = fedcss.check(result.path / "scenario.yaml")
     scenario, classes = plan.scenario, tuple(result.summary["classes"])
     predictor = scenario.strategy.predictor(scenario, tiny.model_of(result), classes)
-    views = [scoring_view(scenario.data, held, "test", classes) for held in plan.holdings.values()]
+    views = [
+        scoring_view(scenario.data, held, "test", classes) for held in plan.client_data.values()
+    ]
     guesses = torch.cat(
         [s.argmax(1).ravel() for view in views for s in predictor.scores(view)]
     ).numpy()
@@ -80,7 +82,7 @@ def test_replay_has_its_counts_and_none_is_made_after_the_last_step(tmp_path):
 @pytest.mark.parametrize("name", ["finetune", "mib", "plop"])
 def test_sites_with_none_one_and_a_batch_plus_one_images(tmp_path, name, frozen):
     (plan,) = fedcss.check(tiny.write(tmp_path, SEGMENTATION))
-    held = plan.holdings["north"].items
+    held = plan.client_data["north"].items
     polyps = [item.id for item in held["train"] if "polyp" in item.classes]
     arrivals = [{"step": 0, "classes": ["polyp"]}, {"step": 1, "classes": ["ulcer"]}]
     chosen = {"none": [item.id for item in held["test"]], "one": polyps[:1], "five": polyps[1:6]}

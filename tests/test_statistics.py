@@ -176,7 +176,10 @@ def test_a_whitening_from_pretrain_is_the_one_that_a_run_fits_and_changes_no_fie
     }
     (plan,) = fedcss.check(path, public)
     held = {
-        item.group for one in plan.holdings.values() for part in one.items.values() for item in part
+        item.group
+        for one in plan.client_data.values()
+        for part in one.items.values()
+        for item in part
     }
     assert plan.public and not held & {item.group for item in plan.public}
     with pytest.raises(fedcss.InputError, match="not a whitening for this backbone"):

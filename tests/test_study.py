@@ -47,7 +47,7 @@ def test_the_second_half_of_the_tutorial_runs_as_written(tmp_path, monkeypatch):
     assert plan.scored == ("clinic", "videos", "north", "south", "abroad")
     assert plan.steps[-1].classes == ("background", "polyp", "ulcer")
     assert (len(plan.scored_only["abroad"].items["test"]), plan.unheld) == (60, 0)
-    parts = plan.holdings["videos"].items.values()
+    parts = plan.client_data["videos"].items.values()
     videos = [{(int(Path(item.files[0]).stem) - 1) // 4 for item in items} for items in parts]
     assert sum(map(len, videos)) == len(set.union(*videos)) == 15
 

@@ -61,7 +61,7 @@ class Case:
     strategy: Strategy
     steps: tuple[Step, ...]
     sites: Mapping[str, Site]
-    holdings: Mapping[str, ClientData]
+    client_data: Mapping[str, ClientData]
     source: Source
     folder: RunFolder
 
@@ -72,7 +72,7 @@ class Case:
         A run that release 0.1.0 began has a record only from where a later one resumed it.
         """
         kinds = {kind.name for kind in self.strategy.uploads}
-        client_indices = {site: client_index for client_index, site in enumerate(self.holdings)}
+        client_indices = {site: client_index for client_index, site in enumerate(self.client_data)}
         needed = {f"{step.index}-model" for step in self.steps[:-1]} | {
             f"{row['step']}-{client_indices[row['sender']]}"
             for row in self._rows("messages")
@@ -88,16 +88,18 @@ class Case:
 
     def payloads(self, step: Step, site: str) -> list[Payload]:
         """Read all that a site sent in the first round of a step."""
-        client_index = list(self.holdings).index(site)
+        client_index = list(self.client_data).index(site)
         return UploadRecord(self.strategy, self.folder).read(step.index, 0, client_index, site)
 
     def arriving(self, site: str, step: Step) -> View:
         """Return the training images that reached a site at a step: the members."""
-        return training_view(self.source, self.holdings[site], step.index, retained=False)
+        return training_view(self.source, self.client_data[site], step.index, retained=False)
 
     def held_out(self, site: str) -> list[Item]:
         """List the non-members: the site's test and validation images, split off by group."""
-        return [item for part in ("test", "validation") for item in self.holdings[site].items[part]]
+        return [
+            item for part in ("test", "validation") for item in self.client_data[site].items[part]
+        ]
 
     def view(self, site: str, items: list[Item], step: Step) -> View:
         """Return a view of some of a site's images, labelled for all the classes up to a step."""
@@ -110,7 +112,7 @@ class Case:
 
     def storage(self, site: str) -> Path:
         """Where the site keeps its replay."""
-        return self.folder.site(list(self.holdings).index(site), site) / "shelf"
+        return self.folder.site(list(self.client_data).index(site), site) / "shelf"
 
     def scored(self, model: Arrays, view: View) -> Iterator[tuple[Tensor, Tensor]]:
         """A model's scores for a view's images with their true classes, in batches."""
@@ -125,7 +127,7 @@ class Case:
 
     def answering(self, step: Step) -> tuple[str, ...]:
         """The sites that were not absent from the first round of a step."""
-        return tuple(site for site in self.holdings if (step.index, site) not in self._absent)
+        return tuple(site for site in self.client_data if (step.index, site) not in self._absent)
 
     def model_after(self, step: Step, site: str) -> Arrays | None:
         """Return the model that a site had after a step, or None if the run has not kept it."""
@@ -136,7 +138,7 @@ class Case:
                 return None
             model = load_arrays(path)
             return without(MEMORY, model) | self.server.personalised(model, site)
-        own = self.folder.own_model(site or next(iter(self.holdings)))
+        own = self.folder.own_model(site or next(iter(self.client_data)))
         return load_arrays(own if own.is_file() else self.folder.model)
 
     def uploads(self, when: str) -> Iterator[Sent]:
@@ -144,7 +146,7 @@ class Case:
 
         A secure sum counts as one upload, from all the sites that answered.
         """
-        senders = {str(client_index): (site,) for client_index, site in enumerate(self.holdings)}
+        senders = {str(client_index): (site,) for client_index, site in enumerate(self.client_data)}
         for step in self.steps:
             for sender, sites in (senders | {SUM: self.answering(step)}).items():
                 if (path := self.folder.record(step.index, f"{sender}-{when}")).is_file():

@@ -39,7 +39,7 @@ def copying(case: Case, extra: Mapping[str, Measure]) -> list[dict[str, Any]]:
     """A row each for the generators' reconstructions, the samples, and the control."""
     values: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
     measures = {"psnr": psnr, "ssim": ssim, **extra}
-    for pair in (pair for site in case.holdings for pair in _pairs(case, site)):
+    for pair in (pair for site in case.client_data for pair in _pairs(case, site)):
         found = values[pair.kind]
         for name, measure in measures.items():
             found[name].append(measure(pair.picture, pair.source))
@@ -92,7 +92,7 @@ def patch_distances(picture: Tensor, source: Tensor) -> Tensor:
 
 def _pairs(case: Case, site: str) -> Iterator[Pair]:
     storage = case.storage(site)
-    training = {item.id: item for item in case.holdings[site].items["train"]}
+    training = {item.id: item for item in case.client_data[site].items["train"]}
     gallery = sorted(training.values(), key=lambda item: lot(item.id, "gallery", 2**30))[:GALLERY]
     for step in (step for step in case.steps if (storage / SAMPLES.format(step.index)).is_file()):
         record = read_record(storage / RECORD.format(step.index))

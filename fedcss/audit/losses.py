@@ -20,10 +20,12 @@ from fedcss.scenario.timeline import Step
 REFERENCES = 2
 
 
-def halved(holdings: ClientData, number: int) -> ClientData:
+def halved(client_data: ClientData, number: int) -> ClientData:
     """Return the data of one of the two reference runs. Each group is missing from one of them."""
-    kept = tuple(i for i in holdings.items["train"] if lot(i.group, "half", REFERENCES) != number)
-    return replace(holdings, items={**holdings.items, "train": kept})
+    kept = tuple(
+        i for i in client_data.items["train"] if lot(i.group, "half", REFERENCES) != number
+    )
+    return replace(client_data, items={**client_data.items, "train": kept})
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class LossTests:
 
     case: Case
     references: Sequence[Case]
-    """Runs of the whole scenario, replay included, on `halved` holdings."""
+    """Runs of the whole scenario, replay included, on `halved` training sets."""
     known: dict[tuple[object, ...], Tensor | None] = field(default_factory=dict)
 
     def membership_scores(self, observer: Observer) -> Iterator[MembershipScore]:
@@ -42,7 +44,7 @@ class LossTests:
                 yield from self._judge(step, site, self._losses(case, model, step, site))
             return
         for step in case.steps[-1:] if observer == "holder" else case.steps:
-            for site in case.holdings:
+            for site in case.client_data:
                 yield from self._judge(step, site, self._after(case, step, site))
 
     def _uploaded(self) -> Iterator[tuple[Step, str, Arrays]]:
@@ -79,7 +81,7 @@ class LossTests:
     def _candidates(self) -> dict[tuple[int, str], dict[str, list[Candidate]]]:
         """By step and site, and then by how the name of their test ends."""
         found = {}
-        for site in self.case.holdings:
+        for site in self.case.client_data:
             sources: list[Candidate] = []
             for step in self.case.steps:
                 everyone = arrived(self.case, step, site)

@@ -105,7 +105,7 @@ class Features:
     def _table(self) -> tuple[dict[str, int], Tensor]:
         case, last = self.case, self.case.steps[-1]
         ids, rows = [], []
-        for site, held in case.holdings.items():
+        for site, held in case.client_data.items():
             if items := [
                 i for part in held.items.values() for i in part if i.classes[0] in last.classes
             ]:

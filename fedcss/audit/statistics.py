@@ -52,7 +52,7 @@ class StatisticsTests:
                 fitting[release.label, site, self.case.selections(site, item)][number] = None
         assigned: list[list[Placed]] = [[] for _ in releases]
         for label in dict.fromkeys(release.label for release in releases):
-            for site, item in self._held_out(label, list(self.case.holdings)):
+            for site, item in self._held_out(label, list(self.case.client_data)):
                 if numbers := list(fitting[label, site, self.case.selections(site, item)]):
                     assigned[numbers[lot(item.group, "release", len(numbers))]].append((site, item))
         return assigned
@@ -94,7 +94,7 @@ class StatisticsTests:
 
     def _reference(self, release: Release, fold: int) -> Tensor:
         """From the release's own sites if they have enough, and else from all."""
-        for sites in (release.sites, list(self.case.holdings)):
+        for sites in (release.sites, list(self.case.client_data)):
             images = self._outside(fold, self._held_out(release.label, sites))
             if len(images) >= FEWEST_REFERENCES:
                 break
@@ -107,7 +107,9 @@ class StatisticsTests:
     def _precisions(self) -> list[Tensor]:
         """For each fold, the inverse of the shrunk covariance within sites and classes."""
         cells = [
-            self._held_out(c, [s]) for c in self.case.steps[-1].classes for s in self.case.holdings
+            self._held_out(c, [s])
+            for c in self.case.steps[-1].classes
+            for s in self.case.client_data
         ]
         precisions = []
         for fold in range(FOLDS):

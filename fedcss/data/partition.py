@@ -102,61 +102,65 @@ def external_images(
     return held
 
 
-def held_out(holdings: ClientData) -> ClientData:
+def held_out(client_data: ClientData) -> ClientData:
     """The same site without its training images, for scoring alone."""
-    return ClientData(holdings.site, {**holdings.items, "train": ()}, ())
+    return ClientData(client_data.site, {**client_data.items, "train": ()}, ())
 
 
-def pool(site: str, holdings: Sequence[ClientData], classes: tuple[str, ...]) -> ClientData:
+def pool(site: str, client_data: Sequence[ClientData], classes: tuple[str, ...]) -> ClientData:
     """One site that has, at step 0 and fully labelled, every image that arrives anywhere."""
-    arriving = {name: classes for one in holdings for got in one.deliveries for name in got.items}
-    items = {part: tuple(item for one in holdings for item in one.items[part]) for part in PARTS}
+    arriving = {
+        name: classes for one in client_data for got in one.deliveries for name in got.items
+    }
+    items = {part: tuple(item for one in client_data for item in one.items[part]) for part in PARTS}
     return ClientData(site, items, (Delivery(0, classes, False, arriving),))
 
 
-def without(holdings: ClientData, ids: Set[str]) -> ClientData:
-    """The same holdings, less some items."""
-    items = {p: tuple(i for i in some if i.id not in ids) for p, some in holdings.items.items()}
+def without(client_data: ClientData, ids: Set[str]) -> ClientData:
+    """Return what a site holds, less the items with these ids."""
+    items = {p: tuple(i for i in some if i.id not in ids) for p, some in client_data.items.items()}
     deliveries = tuple(
         replace(one, items={name: one.items[name] for name in one.items if name not in ids})
-        for one in holdings.deliveries
+        for one in client_data.deliveries
     )
-    return ClientData(holdings.site, items, deliveries)
+    return ClientData(client_data.site, items, deliveries)
 
 
-def places(holdings: Mapping[str, ClientData]) -> dict[str, tuple[str, Part]]:
+def places(client_data: Mapping[str, ClientData]) -> dict[str, tuple[str, Part]]:
     """By item id: its site and its part."""
     return {
         item.id: (site, part)
-        for site, held in holdings.items()
+        for site, held in client_data.items()
         for part, items in held.items.items()
         for item in items
     }
 
 
-def loose_ends(holdings: Mapping[str, ClientData]) -> Iterator[str]:
+def loose_ends(client_data: Mapping[str, ClientData]) -> Iterator[str]:
     """Groups that several sites share, images that never arrive, and classes that do not."""
     counts = Counter(
         group
-        for held in holdings.values()
+        for held in client_data.values()
         for group in {item.group for items in held.items.values() for item in items}
     )
     if shared := sorted(group for group, count in counts.items() if count > 1):
         yield f"groups with images at several sites: {len(shared)}, such as {shared[0]}"
-    arriving = {name for held in holdings.values() for one in held.deliveries for name in one.items}
-    idle = [i for held in holdings.values() for i in held.items["train"] if i.id not in arriving]
+    arriving = {
+        name for held in client_data.values() for one in held.deliveries for name in one.items
+    }
+    idle = [i for held in client_data.values() for i in held.items["train"] if i.id not in arriving]
     if classes := Counter(name for item in idle for name in item.classes or ("no class",)):
         listed = ", ".join(f"{name!r} {count}" for name, count in classes.most_common(8))
         yield f"training images that no arrival of their site brings: {len(idle)} ({listed})"
     learnt = {
         name
-        for held in holdings.values()
+        for held in client_data.values()
         for item in held.items["train"]
         for one in held.deliveries
         for name in one.items.get(item.id, ())
         if name in item.classes
     }
-    due = (name for held in holdings.values() for one in held.deliveries for name in one.classes)
+    due = (name for held in client_data.values() for one in held.deliveries for name in one.classes)
     if unlearnt := [name for name in dict.fromkeys(due) if name not in learnt]:
         yield f"classes with no training image, which cannot be learnt: {', '.join(unlearnt)}"
 

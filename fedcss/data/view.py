@@ -132,26 +132,26 @@ class View:
         return painted
 
 
-def training_view(source: Source, holdings: ClientData, step: int, *, retained: bool) -> View:
+def training_view(source: Source, client_data: ClientData, step: int, *, retained: bool) -> View:
     """What arrives at a step and, with `retained`, what earlier arrivals were allowed to leave."""
     deliveries = [
         delivery
-        for delivery in holdings.deliveries
+        for delivery in client_data.deliveries
         if delivery.step == step or (retained and delivery.retain and delivery.step < step)
     ]
     labelled: dict[str, dict[str, None]] = defaultdict(dict)
     for delivery in deliveries:
         for name, classes in delivery.items.items():
             labelled[name] |= dict.fromkeys(classes)
-    items = (item for item in holdings.items["train"] if item.id in labelled)
+    items = (item for item in client_data.items["train"] if item.id in labelled)
     examples = tuple(Example(item, tuple(labelled[item.id])) for item in items)
     classes = tuple(dict.fromkeys(name for delivery in deliveries for name in delivery.classes))
-    return View(holdings.site, source, examples, classes)
+    return View(client_data.site, source, examples, classes)
 
 
 def scoring_view(
-    source: Source, holdings: ClientData, part: Part, classes: tuple[str, ...]
+    source: Source, client_data: ClientData, part: Part, classes: tuple[str, ...]
 ) -> View:
     """The held-out images, labelled with every class seen so far."""
-    examples = tuple(Example(item, classes) for item in holdings.items[part])
-    return View(holdings.site, source, examples, classes)
+    examples = tuple(Example(item, classes) for item in client_data.items[part])
+    return View(client_data.site, source, examples, classes)

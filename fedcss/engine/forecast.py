@@ -102,7 +102,7 @@ def _summed_classes(plan: Plan, site: str, step: Step) -> set[str]:
 def _trained_rows(plan: Plan, site: str, step: Step, marginal: bool) -> set[str] | None:
     """The classes whose classifier rows a site trains, or None if it has nothing to train on."""
     scenario = plan.scenario
-    view = training_view(plan.source, plan.holdings[site], step.index, retained=True)
+    view = training_view(plan.source, plan.client_data[site], step.index, retained=True)
     examples = list(view.examples)
     if strategy_of(scenario).keeps:
         examples += [

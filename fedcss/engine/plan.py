@@ -68,7 +68,7 @@ class Plan:
     sites: Mapping[str, Site]
     """The sites that train. If the strategy pools all images, there is only one."""
     steps: tuple[Step, ...]
-    holdings: Mapping[str, ClientData]
+    client_data: Mapping[str, ClientData]
     """Empty on a real server, which has no data."""
     unheld: int = 0
     """The images of the data that belong to no site."""
@@ -108,7 +108,7 @@ class Plan:
         return View("public", self.source, tuple(Example(item, ()) for item in self.public), ())
 
     def arriving(self, site: str, step: Step) -> View:
-        return training_view(self.source, self.holdings[site], step.index, retained=False)
+        return training_view(self.source, self.client_data[site], step.index, retained=False)
 
     def lender(self, step: Step) -> str:
         """The site whose model an external site is scored with, if each site has its own.
@@ -117,7 +117,7 @@ class Plan:
         """
 
         def images(site: str) -> int:
-            so_far = (one for one in self.holdings[site].deliveries if one.step <= step.index)
+            so_far = (one for one in self.client_data[site].deliveries if one.step <= step.index)
             return len({name for one in so_far for name in one.items})
 
         return max(
@@ -134,7 +134,7 @@ class Plan:
             return []
         withheld = []
         for step in self.steps:
-            for site in self.holdings:
+            for site in self.client_data:
                 groups = self.arriving(site, step).group_counts()
                 allowed = releasable(groups, self.scenario.privacy.min_count)
                 small = (name for name, count in groups.items() if count and name not in allowed)
@@ -152,12 +152,12 @@ class Plan:
     def data_digest(self) -> str:
         """Hash every held image with its labels, place and arrivals, and the files of weights."""
         content = self.source.content_digest
-        everyone = {**self.holdings, **{name: self.scored_only[name] for name in self.external}}
+        everyone = {**self.client_data, **{name: self.scored_only[name] for name in self.external}}
         held = [
             (site, part, item.id, item.group, item.classes, item.masked, content(item))
-            for site, holdings in everyone.items()
-            for part, items in holdings.items.items()
+            for site, client_data in everyone.items()
+            for part, items in client_data.items.items()
             for item in items
         ]
-        arrivals = [one.items for held in self.holdings.values() for one in held.deliveries]
+        arrivals = [one.items for held in self.client_data.values() for one in held.deliveries]
         return digest(held, arrivals, self.public_view.digests(), self.weights_digests)

@@ -35,7 +35,7 @@ CONFUSION_COLUMNS = ("step", "site", "part", "class", "predicted", "count")
 
 def write_arrivals(plan: Plan, folder: RunFolder) -> None:
     """Counts of training images are left blank where they are unknown, or must be noisy."""
-    counted = bool(plan.holdings) and not plan.scenario.privacy.dp
+    counted = bool(plan.client_data) and not plan.scenario.privacy.dp
     rows = []
     for step, (name, site) in product(plan.steps, plan.sites.items()):
         labels = [c for one in site.arrivals if one.step == step.index for c in one.classes]

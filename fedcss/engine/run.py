@@ -56,7 +56,7 @@ def begin_run(
             "methods": methods_of(scenario),
             "pooled": strategy_of(scenario).pooled,
             "classes": plan.steps[-1].classes,
-            "withheld": withheld if plan.holdings and not scenario.privacy.dp else None,
+            "withheld": withheld if plan.client_data and not scenario.privacy.dp else None,
             "sites": list(plan.sites),
             "scored": plan.scored,
             "external": plan.external,
@@ -81,11 +81,11 @@ def finish_run(
 ) -> None:
     """Run what remains. If what a site has kept is damaged, a simulated run starts anew."""
     try:
-        if plan.holdings and _has_ended_before(plan, folder):
+        if plan.client_data and _has_ended_before(plan, folder):
             _forget(folder)
         _run_stages(plan, folder, summary, transport, secure_sum, notify)
     except DamagedFileError as error:
-        if not plan.holdings:
+        if not plan.client_data:
             raise
         notify(Note(plan.scenario.name, f"{error}; the run starts anew, to make it again"))
         _forget(folder)
@@ -137,7 +137,7 @@ def _run_stages(
     try:
         with within(plan.scenario.resources):
             inherits = inheritance.is_inherited(history, 0)
-            if plan.holdings and not inherits and share_first_step(federation):
+            if plan.client_data and not inherits and share_first_step(federation):
                 note("step 0 is shared with another run")
             while len(journal.entries) < len(federation.stages):
                 if inheritance.advance(federation, history).kind == "close":
@@ -190,7 +190,7 @@ def _write_models(plan: Plan, folder: RunFolder, server: ExtendedServer, model: 
 
     Where the public model is not the server's own, that is recorded for a later run to go on from.
     """
-    at_sites = plan.holdings and server.strategy.personal(plan.scenario)
+    at_sites = plan.client_data and server.strategy.personal(plan.scenario)
     several, final = at_sites or server.strategy.defines("personalise"), server.final(model)
     if several or final.keys() != without(MEMORY, model).keys():
         save_arrays(folder.record(plan.steps[-1].index, "model"), without(MEMORY, model))

@@ -44,7 +44,7 @@ class SiteHost:
 
     settings: Settings
     steps: tuple[Step, ...]
-    holdings: ClientData
+    client_data: ClientData
     source: Source
     secure_sum: secure.SecureSum
     deployed: bool = False
@@ -119,7 +119,7 @@ class SiteHost:
         predictor = self.strategy.predictor(self.settings, model, step.classes)
         scorer = Scorer(self.settings, predictor, step.classes)
         test, validation = (
-            scoring_view(self.source, self.holdings, part, step.classes)
+            scoring_view(self.source, self.client_data, part, step.classes)
             for part in ("test", "validation")
         )
         if request.action == "validate":
@@ -138,7 +138,7 @@ class SiteHost:
     def _context(self, request: Request) -> ClientContext:
         folder, index = request.folder, request.step
         retained = request.action == "train" and self.strategy.rereads
-        view = training_view(self.source, self.holdings, index, retained=retained)
+        view = training_view(self.source, self.client_data, index, retained=retained)
         return ClientContext(
             self.settings,
             request.site,

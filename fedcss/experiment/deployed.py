@@ -51,7 +51,7 @@ def _answer(plan: Plan, node: flower.Config, request: Request) -> Reply:
             # What a broken-off attempt at this step has prepared may be of other data.
             shutil.rmtree(folder / "scratch" / str(request.step), ignore_errors=True)
         host = _host(plan, own.site, node.get("root"))
-        _keep_parts_apart(host.holdings, folder / "parts.json", anew=_begins_run(plan, own))
+        _keep_parts_apart(host.client_data, folder / "parts.json", anew=_begins_run(plan, own))
         reply = host.answer(own)
     except (InputError, RunError, KeyError, ValueError) as error:
         reply = Reply(problems=(f"check --node-config and the data: {error!r}",))
@@ -112,7 +112,7 @@ def _host(plan: Plan, name: str, root: str | None) -> SiteHost:
         whole: dict[str, object] = {"select": {}, "share": None} if root else {}
         sites = {name: sites[name].model_copy(update={"data": None, **whole})}
     sites = {site: one for site, one in sites.items() if not one.data}
-    holdings = DataCatalog().allot(scenario, sites, plan.steps).holdings
+    client_data = DataCatalog().allot(scenario, sites, plan.steps).client_data
     return SiteHost(
-        scenario, plan.steps, holdings[name], source_for(scenario), secagg, deployed=True
+        scenario, plan.steps, client_data[name], source_for(scenario), secagg, deployed=True
     )

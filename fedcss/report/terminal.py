@@ -61,10 +61,10 @@ def counts_table(plan: Plan) -> Table:
     """The training images that each site holds of each class, and those that are held out."""
     classes = [name for name in plan.steps[-1].classes if name != BACKGROUND]
 
-    holdings = {**plan.holdings, **plan.scored_only}
+    client_data = {**plan.client_data, **plan.scored_only}
 
     def row(title: str, sites: Iterable[str], part: Part) -> list[object]:
-        items = [item for site in sites for item in holdings[site].items[part]]
+        items = [item for site in sites for item in client_data[site].items[part]]
         counts = Counter(name for item in items for name in item.classes)
         return [title, *(counts[name] for name in classes), len(items)]
 
@@ -80,7 +80,7 @@ def notes(plan: Plan) -> Iterator[str]:
     """How the data were read, and what a run will leave out."""
     yield from plan.remarks
     tested = {
-        c for held in plan.holdings.values() for item in held.items["test"] for c in item.classes
+        c for held in plan.client_data.values() for item in held.items["test"] for c in item.classes
     }
     if untested := [c for c in plan.steps[-1].classes if c not in {BACKGROUND, *tested}]:
         yield f"classes with no test image, which no score covers: {', '.join(untested)}"

@@ -50,7 +50,7 @@ def audit_run(
             f"Sites also sent {', '.join(untested)}, which no test reads by itself. "
             "The server may thus know more than these tests show."
         )
-    if any(item.part for held in plan.holdings.values() for item in held.items["test"][:1]):
+    if any(item.part for held in plan.client_data.values() for item in held.items["test"][:1]):
         remarks.append(
             "The data brought their own split. If it is not random, the tests measure that too."
         )
@@ -101,9 +101,9 @@ def _references(plan: Plan, folder: RunFolder, backend: Backend, notify: Notify)
     plans = []
     for number in range(REFERENCES):
         changes = {"name": f"reference-{number}", "evaluation": Evaluation()}
-        holdings = {site: halved(held, number) for site, held in plan.holdings.items()}
+        client_data = {site: halved(held, number) for site, held in plan.client_data.items()}
         scenario = plan.scenario.model_copy(update=changes)
-        plans.append(replace(plan, scenario=scenario, holdings=holdings, scored_only={}))
+        plans.append(replace(plan, scenario=scenario, client_data=client_data, scored_only={}))
     ended = run_batch(plans, private_folder(folder.private / "references"), backend, None, notify)
     if problems := [problem for _, outcome in ended for problem in outcome.problems]:
         raise RunError(f"a reference run failed: {'; '.join(problems)}")
@@ -112,4 +112,4 @@ def _references(plan: Plan, folder: RunFolder, backend: Backend, notify: Notify)
 
 def _case(plan: Plan, folder: RunFolder) -> Case:
     scenario, strategy = plan.scenario, strategy_of(plan.scenario)
-    return Case(scenario, strategy, plan.steps, plan.sites, plan.holdings, plan.source, folder)
+    return Case(scenario, strategy, plan.steps, plan.sites, plan.client_data, plan.source, folder)

@@ -63,7 +63,7 @@ def readme(bundle: Result, suppression: Suppression, *, statistics: bool) -> str
 
 def left_out(suppression: Suppression) -> Iterator[str]:
     """Sentences on the scores and counts that a bundle lacks."""
-    if not suppression.holdings:
+    if not suppression.client_data:
         yield (
             "The exported folder did not show how many patients stand behind each score, so the "
             "only score is the final mean over all sites and classes, rounded."

@@ -29,7 +29,7 @@ REPLAY = (
 def write_overlays(plan: Plan, out: Path) -> list[Path]:
     """Draw for each site a sheet of training images of every class, with their labels as read."""
     classes, paths = plan.steps[-1].classes, []
-    for client_index, (site, held) in enumerate(plan.holdings.items()):
+    for client_index, (site, held) in enumerate(plan.client_data.items()):
         everything = View(
             site, plan.source, tuple(Example(i, classes) for i in held.items["train"]), classes
         )
@@ -66,7 +66,7 @@ def _predictions(run: "StoredRun", plan: Plan, out: Path) -> Iterator[Picture]:
 
     classes = plan.steps[-1].classes
     for site in plan.scored:
-        held = {**plan.holdings, **plan.scored_only}[site]
+        held = {**plan.client_data, **plan.scored_only}[site]
         if not (view := _some_of_each_class(scoring_view(plan.source, held, "test", classes))):
             continue
         predictor = run.predictor(plan.lender(plan.steps[-1]) if site in plan.external else site)
@@ -92,7 +92,7 @@ def _replay(run: "StoredRun", plan: Plan, out: Path) -> Iterator[Block]:
 
     pictures, rows = [], list[list[Cell]]()
     lesions = [name for name in plan.steps[-1].classes if name != BACKGROUND]
-    for client_index, (site, held) in enumerate(plan.holdings.items()):
+    for client_index, (site, held) in enumerate(plan.client_data.items()):
         folder = run.folder.site(client_index, site)
         items = {item.id: item for item in held.items["train"]}
         for step in plan.steps:

@@ -1,6 +1,6 @@
 """When reports are written: as each run ends, after a batch, and on request.
 
-Only a run's public files are read, and none of its code is run, unless pictures are asked for.
+No image is read, and none of a run's code is run, unless pictures are asked for.
 """
 
 from collections.abc import Sequence

@@ -41,7 +41,7 @@ class Suppression:
     min_count: int
 
     @cached_property
-    def holdings(self) -> list[dict[str, Any]]:
+    def client_data(self) -> list[dict[str, Any]]:
         """The sites' own lists of their images. A real server has none, and nor has a bundle."""
         configs = sorted((self.result.path / "private").glob("sites/*/brief.json"))
         found = [json.loads(path.read_bytes())["holdings"] for path in configs]
@@ -50,7 +50,7 @@ class Suppression:
 
     def identifiers(self) -> set[str]:
         """The names of the run's images and groups."""
-        parts = (items for held in self.holdings for items in held["items"].values())
+        parts = (items for held in self.client_data for items in held["items"].values())
         return {
             name
             for items in parts
@@ -73,7 +73,7 @@ class Suppression:
     def final_scores(self) -> dict[str, dict[str, float]]:
         """The keys `final` and `validation` of the summary."""
         summary, headline = self.result.summary, self.result.headline
-        if not self.holdings:
+        if not self.client_data:
             rounded = {k: round(v, 1) for k, v in summary["final"].items() if k == headline}
             return {"final": rounded, "validation": {}}
         last = self._last_step, ALL, ALL
@@ -95,7 +95,7 @@ class Suppression:
 
         The worst site and the spread are shown only with the score of every site that they cover.
         """
-        if not self.holdings:
+        if not self.client_data:
             where = {"step": self._last_step, "site": ALL, "class": ALL}
             final = self.final_scores()["final"].items()
             return [where | {"metric": metric, "value": str(value)} for metric, value in final]
@@ -133,7 +133,7 @@ class Suppression:
     def _arrivals(self) -> list[Row]:
         """Hidden counts are blank. A model of patch sums has the total of a run's frames."""
         groups: dict[tuple[str, ...], set[str]] = defaultdict(set)
-        for held in self.holdings:
+        for held in self.client_data:
             items = {item["id"]: item for item in held["items"]["train"]}
             for delivery in held["deliveries"]:
                 for name, labelled in delivery["items"].items():
@@ -153,7 +153,7 @@ class Suppression:
         return (place[1], label) in self._shown[place[0]] and label not in self._hidden[place]
 
     def _is_whole(self, place: Place) -> bool:
-        return bool(self.holdings) and not self._hidden[place]
+        return bool(self.client_data) and not self._hidden[place]
 
     @cached_property
     def _hidden(self) -> dict[Place, set[str]]:
@@ -209,7 +209,7 @@ class Suppression:
         """The groups behind each row that was scored."""
         scored = {(row["site"], row["class"]) for row in self._confusion if row["part"] == part}
         groups = defaultdict(set)
-        for held in self.holdings:
+        for held in self.client_data:
             for item in held["items"][part]:
                 for label in (*item["classes"], BACKGROUND):
                     if (held["site"], label) in scored:

@@ -36,10 +36,10 @@ def have_the_same_images(old: Plan, new: Plan, was: int, now: int) -> bool:
     """Say whether the sites of both plans train on the same images and labels at a step of each."""
 
     def seen(plan: Plan, site: str, step: int) -> list[object]:
-        view = training_view(plan.source, plan.holdings[site], step, retained=False)
+        view = training_view(plan.source, plan.client_data[site], step, retained=False)
         return [(e.item.id, e.item.group, e.item.classes, e.labelled) for e in view.examples]
 
-    sites = new.holdings.keys() & old.holdings.keys()
+    sites = new.client_data.keys() & old.client_data.keys()
     return all(seen(old, s, was) == seen(new, s, now) for s in sites)
 
 
@@ -73,5 +73,5 @@ def _arrivals(plan: Plan, site: str, step: int) -> list[tuple[str, ...]]:
 
 
 def _retained(plan: Plan, site: str, step: int) -> list[bool]:
-    deliveries = plan.holdings[site].deliveries if plan.holdings else ()
+    deliveries = plan.client_data[site].deliveries if plan.client_data else ()
     return [one.retain for one in deliveries if one.step < step]

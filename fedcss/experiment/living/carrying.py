@@ -23,14 +23,14 @@ def carried(kept: Plan, today: Plan, steps: int) -> Plan:
     """
     members = replace(kept, scored_only={})
     known = {key_of(item): item for item in images_in(members)}
-    parts = {name: part for name, (_, part) in places(kept.holdings).items()}
+    parts = {name: part for name, (_, part) in places(kept.client_data).items()}
     relatives: dict[str, list[Item]] = defaultdict(list)
     for item in (*today.catalogue, *images_in(today)):
         if old := known.get(key_of(item)):
             relatives[item.group].append(old)
-    holdings = {}
-    for name, held in today.holdings.items():
-        earlier = kept.holdings.get(name) or ClientData(name, dict.fromkeys(PARTS, ()), ())
+    client_data = {}
+    for name, held in today.client_data.items():
+        earlier = kept.client_data.get(name) or ClientData(name, dict.fromkeys(PARTS, ()), ())
         items: dict[Part, list[Item]] = {part: list(earlier.items[part]) for part in PARTS}
         for part in PARTS:
             for item in (item for item in held.items[part] if key_of(item) not in known):
@@ -46,10 +46,10 @@ def carried(kept: Plan, today: Plan, steps: int) -> Plan:
             for was, now in zip(earlier.deliveries, held.deliveries, strict=False)
         ]
         later = _later_deliveries(today, name, by_id["train"], done, steps)
-        holdings[name] = ClientData(name, by_id, (*done, *later))
+        client_data[name] = ClientData(name, by_id, (*done, *later))
     taken = {i.id for i in images_in(today) if key_of(i) in known or i.group in relatives}
     outside = {name: without(held, taken) for name, held in today.scored_only.items()}
-    return replace(today, holdings=holdings, scored_only=outside, public=kept.public)
+    return replace(today, client_data=client_data, scored_only=outside, public=kept.public)
 
 
 def _later_deliveries(
@@ -86,7 +86,7 @@ def carrying_problems(old: Plan, today: Plan, joined: Plan) -> Iterator[str]:
     if old.scenario.labelling != today.scenario.labelling:
         yield f"labelling: was {old.scenario.labelling}"
     placed = set(map(key_of, images_in(today)))
-    for name, held in joined.holdings.items():
+    for name, held in joined.client_data.items():
         key, site, train = (
             f"sites.{name}",
             today.sites[name],
@@ -95,7 +95,7 @@ def carrying_problems(old: Plan, today: Plan, joined: Plan) -> Iterator[str]:
         if name in old.sites and (changed := _changed_choice(old, today, name)):
             yield f"{key}.{changed}: changes which images the site had; keep it as it was"
             continue
-        for now, planned in zip(held.deliveries, today.holdings[name].deliveries, strict=True):
+        for now, planned in zip(held.deliveries, today.client_data[name].deliveries, strict=True):
             shown = {label for image in now.items for label in train[image].classes}
             if now.step >= steps:
                 if lost := [

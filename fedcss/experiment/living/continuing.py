@@ -141,18 +141,20 @@ def _without_shares(plan: Plan) -> Plan:
     """Deal nothing anew by `share`, since a withdrawn site's images are still in that pool."""
     sites = {**plan.sites, **plan.scenario.external_sites}
 
-    def emptied(holdings: Mapping[str, ClientData]) -> dict[str, ClientData]:
+    def emptied(client_data: Mapping[str, ClientData]) -> dict[str, ClientData]:
         return {
             name: held if sites[name].share is None else without(held, places({name: held}).keys())
-            for name, held in holdings.items()
+            for name, held in client_data.items()
         }
 
-    return replace(plan, holdings=emptied(plan.holdings), scored_only=emptied(plan.scored_only))
+    return replace(
+        plan, client_data=emptied(plan.client_data), scored_only=emptied(plan.scored_only)
+    )
 
 
 def _timeline_problems(original: Original, new: Plan) -> Iterator[str]:
     old, every = original.plan, new.scenario.evaluation.every
-    if not old.holdings:
+    if not old.client_data:
         yield "sites: the run was deployed, so what its sites have kept is on their own machines"
     elif strategy_of(new.scenario).pooled and (
         old.steps != new.steps or not have_the_same_images(old, new, 0, 0)

@@ -51,7 +51,7 @@ def remaining_plan(run: StoredRun, old: Plan, site: str, name: str) -> tuple[Pla
         raise InputError(*(f"{run.folder.path}: without {site}, {cause}" for cause in causes))
     plan = replace(
         plan,
-        holdings={n: _renumbered(one, steps) for n, one in old.holdings.items() if n != site},
+        client_data={n: _renumbered(one, steps) for n, one in old.client_data.items() if n != site},
         scored_only={n: held for n, held in old.scored_only.items() if n != site},
         public=old.public,
         grouped=old.grouped,

@@ -122,7 +122,7 @@ def _copy_ledgers(inheritance: Inheritance, folder: RunFolder) -> None:
         copy_private(key, folder.private / key.name)
     for index, site in enumerate(plan.sites):
         terms = privacy_terms(plan.scenario.at_site(site), plan.steps)
-        if terms and site in original.plan.holdings:
+        if terms and site in original.plan.client_data:
             heir = Ledger(folder.site(index, site), terms)
             Ledger(original.site_folder(site), terms).hand_down(heir, inheritance.steps)
             if original.summary["privacy"]["epsilon"][site] and not heir.charges:

@@ -165,7 +165,7 @@ def _with_data(original: Original, stored: Plan) -> tuple[Plan, bool, str]:
         today = None  # The withdrawn site's files may be gone, and the others' still be there.
     if today and strategy_of(stored.scenario).pooled:
         return today, False, ""
-    if not stored.holdings:
+    if not stored.client_data:
         return stored, False, "the run was deployed, so they are on the sites' own machines"
     try:
         plan = original.with_todays_files(stored, today or stored)
@@ -173,7 +173,7 @@ def _with_data(original: Original, stored: Plan) -> tuple[Plan, bool, str]:
         return stored, True, error.problems[0]
     if not today or not is_split_alike(plan, today):
         return plan, True, ""
-    if keeps_split(original.summary) and plan.holdings != today.holdings:
+    if keeps_split(original.summary) and plan.client_data != today.client_data:
         return plan, True, ""
     return today, False, ""
 

@@ -12,7 +12,7 @@ from fedcss.experiment.planning.survey import Survey
 class Allotment:
     """Who holds which images. `Plan` describes the fields that it takes over."""
 
-    holdings: dict[str, ClientData]
+    client_data: dict[str, ClientData]
     public: tuple[Item, ...]
     unheld: int
     remarks: list[str]

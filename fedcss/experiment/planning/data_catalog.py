@@ -132,25 +132,27 @@ class DataCatalog:
         kept = separation.before_split(kept, claimants)
 
         first_steps = {c: s.index for s in steps for c in s.new if scenario.labelling == "disjoint"}
-        holdings: dict[str, ClientData] = {}
+        client_data: dict[str, ClientData] = {}
         public: list[Item] = []
         for origin, source in sources.items():
             items, split = [item for item in kept if item.origin == origin], source.split
-            holdings |= partition(items, users[origin], split, scenario.retain, first_steps, unit)
+            client_data |= partition(
+                items, users[origin], split, scenario.retain, first_steps, unit
+            )
             if split.public:
                 private = split_groups(items, split, alone=bool(unit))
                 public += [item for item in items if item.group not in private]
 
         parts: dict[str, Part] = {item.id: "train" for item in public}
-        held = places(holdings)
+        held = places(client_data)
         parts |= {name: part for name, (_, part) in held.items()}
         leaks = separation.after_split(kept, parts)
-        holdings = {name: without(holdings[name], leaks) for name in sites}
+        client_data = {name: without(client_data[name], leaks) for name in sites}
         return Allotment(
-            holdings,
+            client_data,
             tuple(sorted((i for i in public if i.id not in leaks), key=lambda item: item.id)),
             count_unused(kept, (item for item in kept if item.id in parts), surveys),
-            [*remarks, *separation.remarks, *loose_ends(holdings)],
+            [*remarks, *separation.remarks, *loose_ends(client_data)],
             all(one.grouped for one in surveys.values()),
             tuple(catalogue),
             tuple(item for item in kept if item.id not in held),

@@ -24,7 +24,7 @@ def with_external(
     surveys: Mapping[str, Survey],
 ) -> Allotment:
     """Add the external ones among `sites` to an allotment. Their images cease to be public."""
-    parts = (items for held in allotment.holdings.values() for items in held.items.values())
+    parts = (items for held in allotment.client_data.values() for items in held.items.values())
     inside, remarks = [item for items in parts for item in items], list(allotment.remarks)
     taken, shared = {item.id for item in inside}, {item.origin for item in allotment.catalogue}
     outside: dict[str, list[Item]] = {}

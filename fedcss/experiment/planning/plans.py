@@ -172,7 +172,7 @@ class Planner:
             problems += problems_of(error)
         if problems:
             return None
-        plan = make_plan(scenario, sites, allotted.holdings)
+        plan = make_plan(scenario, sites, allotted.client_data)
         remarks = (*allotted.remarks, *cautions(plan), *secure_sum_remarks(plan))
         plan = replace(
             plan,
@@ -208,17 +208,17 @@ def stored_sites(scenario: Scenario, classes: Sequence[str]) -> Mapping[str, Sit
 
 
 def make_plan(
-    scenario: Scenario, sites: Mapping[str, Site], holdings: Mapping[str, ClientData]
+    scenario: Scenario, sites: Mapping[str, Site], client_data: Mapping[str, ClientData]
 ) -> Plan:
     scored_only = {}
     if strategy_of(scenario).pooled:
-        if POOLED_SITE not in holdings:
-            scored_only = {name: held_out(held) for name, held in holdings.items()}
+        if POOLED_SITE not in client_data:
+            scored_only = {name: held_out(held) for name, held in client_data.items()}
         classes = tuple(c for c in build_steps(sites, scenario.task)[-1].classes if c != BACKGROUND)
         sites = {POOLED_SITE: Site(arrivals=(Arrival(step=0, classes=classes),))}
-        holdings = {POOLED_SITE: pool(POOLED_SITE, list(holdings.values()), classes)}
+        client_data = {POOLED_SITE: pool(POOLED_SITE, list(client_data.values()), classes)}
     steps = build_steps(sites, scenario.task)
-    return Plan(scenario, sites, steps, holdings, scored_only=scored_only)
+    return Plan(scenario, sites, steps, client_data, scored_only=scored_only)
 
 
 def _under(where: Location, parent: Location) -> bool:
@@ -239,7 +239,7 @@ def describe(origin: str, where: Location, cause: str) -> str:
 
 def _emptiness(plan: Plan) -> Iterator[Problem]:
     """A site may have no image, but a run in which nothing can be learnt or scored is a mistake."""
-    held: Sequence[ClientData] = list(plan.holdings.values())
+    held: Sequence[ClientData] = list(plan.client_data.values())
     if not any(delivery.items for one in held for delivery in one.deliveries):
         yield ("sites",), "no training image arrives at any site"
     elif not any(one.items["test"] for one in held):

@@ -30,6 +30,7 @@ class ClientConfig:
     settings: dict[str, Any]
     steps: tuple[Step, ...]
     holdings: ClientData
+    """The site's own images. The field keeps the name that run folders store it under."""
     own_data: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The keys of each source of its images, apart from the scenario's."""
     plugins: dict[str, PluginCode] = field(default_factory=dict)
@@ -62,17 +63,19 @@ def write_client_configs(plan: Plan, folder: RunFolder) -> None:
     uses = uses_of(scenario)
     plugins = {use.name: use.plugin.code for use in uses if not use.plugin.installed}
     installed = tuple(use.plugin.digest for use in uses if use.plugin.installed)
-    for client_index, (site, holdings) in enumerate({**plan.holdings, **plan.scored_only}.items()):
+    for client_index, (site, client_data) in enumerate(
+        {**plan.client_data, **plan.scored_only}.items()
+    ):
         settings = scenario.at_site(site).model_dump(
             mode="json", include=set(Settings.model_fields)
         )
-        origins = {site} | {item.origin for items in holdings.items.values() for item in items}
+        origins = {site} | {item.origin for items in client_data.items.values() for item in items}
         own = {
             name: data.model_dump(mode="json")
             for name, data in scenario.own_data.items()
             if name in origins
         }
-        config = ClientConfig(settings, plan.steps, holdings, own, plugins, installed)
+        config = ClientConfig(settings, plan.steps, client_data, own, plugins, installed)
         write_text(
             folder.site(client_index, site) / CONFIG_FILE, _CONFIG.dump_json(config).decode()
         )

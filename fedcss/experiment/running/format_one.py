@@ -26,20 +26,20 @@ OTHER_SPLIT = (
 def as_it_ran(today: Plan, folder: RunFolder) -> Plan | None:
     """Give today's plan the folder's own split. Return None if the data have changed since."""
     stored = {config.holdings.site: config.holdings for config in read_client_configs(folder)}
-    if list(stored) != list(today.holdings):  # The run stopped before it had told its sites.
+    if list(stored) != list(today.client_data):  # The run stopped before it had told its sites.
         return today if matches(today, folder) else None
     if not (twins := _twins(today, stored)):
         return None
     kept = {key_of(twin) for twin in twins.values()}
     left_to_chance = today.public or (today.unheld and any(s.share for s in today.sites.values()))
-    if not (left_to_chance or kept.issuperset(map(key_of, _items(today.holdings)))):
+    if not (left_to_chance or kept.issuperset(map(key_of, _items(today.client_data)))):
         return None
-    holdings = {site: with_files_of(twins, held) for site, held in stored.items()}
+    client_data = {site: with_files_of(twins, held) for site, held in stored.items()}
     rest = sorted(
         (item for item in today.catalogue if key_of(item) not in kept), key=lambda i: i.id
     )
     for public in (today.public, tuple(rest)):
-        plan = replace(today, holdings=holdings, public=public, scored_only={})
+        plan = replace(today, client_data=client_data, public=public, scored_only={})
         if matches(plan, folder):
             return plan
     return None
@@ -49,15 +49,19 @@ def from_client_configs(scenario: Scenario, folder: RunFolder) -> Plan | None:
     """Rebuild a plan from the folder alone, for a scenario that today's checks would refuse."""
     if not (configs := read_client_configs(folder)):
         return None
-    holdings = {config.holdings.site: config.holdings for config in configs}
+    client_data = {config.holdings.site: config.holdings for config in configs}
     listed = {} if isinstance(scenario.sites, Population) else scenario.sites
-    sites = {name: listed.get(name) or _site_of(held) for name, held in holdings.items()}
-    plan = Plan(scenario, sites, configs[0].steps, holdings, catalogue=tuple(_items(holdings)))
+    sites = {name: listed.get(name) or _site_of(held) for name, held in client_data.items()}
+    plan = Plan(
+        scenario, sites, configs[0].steps, client_data, catalogue=tuple(_items(client_data))
+    )
     return plan if matches(plan, folder) else None
 
 
-def _items(holdings: Mapping[str, ClientData]) -> list[Item]:
-    return [item for held in holdings.values() for items in held.items.values() for item in items]
+def _items(client_data: Mapping[str, ClientData]) -> list[Item]:
+    return [
+        item for held in client_data.values() for items in held.items.values() for item in items
+    ]
 
 
 def _site_of(held: ClientData) -> Site:
@@ -82,8 +86,8 @@ def matches(plan: Plan, folder: RunFolder) -> bool:
     extras = [readable_digest(str(path)) for path in named if path] + plan.public_view.digests()
     held = [
         (site, part, item.id, item.group, item.classes, source.content_digest(item))
-        for site, holdings in plan.holdings.items()
-        for part, items in holdings.items.items()
+        for site, client_data in plan.client_data.items()
+        for part, items in client_data.items.items()
         for item in items
     ]
     found = digest(held, model.file and file_digest(model.file), *extras)

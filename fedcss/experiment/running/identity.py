@@ -20,7 +20,7 @@ def identity_of(plan: Plan) -> dict[str, str]:
     )
     tested = sorted(
         digest(source.content_digest(item), item.classes, item.masked)
-        for held in plan.holdings.values()
+        for held in plan.client_data.values()
         for item in held.items["test"]
     )
     identity = {

@@ -61,7 +61,7 @@ def stored_plan(scenario: Scenario, folder: RunFolder) -> Plan:
     held = {config.holdings.site: config.holdings for config in read_client_configs(folder)}
     plan = replace(
         plan,
-        holdings={name: one for name, one in held.items() if name in plan.sites},
+        client_data={name: one for name, one in held.items() if name in plan.sites},
         scored_only={name: one for name, one in held.items() if name not in plan.sites},
         public=contents.public if contents else (),
         grouped=summary.get("grouped"),
@@ -76,7 +76,7 @@ def with_split_of(stored: Plan, today: Plan) -> Plan | None:
         return None
     return replace(
         today,
-        holdings={name: with_files_of(twins, held) for name, held in stored.holdings.items()},
+        client_data={name: with_files_of(twins, held) for name, held in stored.client_data.items()},
         scored_only={name: with_files_of(twins, held) for name, held in stored.scored_only.items()},
         public=tuple(twins[item.id] for item in stored.public),
     )
@@ -84,7 +84,7 @@ def with_split_of(stored: Plan, today: Plan) -> Plan | None:
 
 def images_in(plan: Plan) -> list[Item]:
     """List every image that a plan uses, the public ones included."""
-    sites = (*plan.holdings.values(), *plan.scored_only.values())
+    sites = (*plan.client_data.values(), *plan.scored_only.values())
     return [
         *(item for held in sites for part in held.items.values() for item in part),
         *plan.public,
@@ -95,7 +95,7 @@ def is_split_alike(one: Plan, other: Plan) -> bool:
     """Say whether two plans put the same images at the same sites and in the same parts."""
 
     def layout(plan: Plan) -> list[set[object]]:
-        sites = (*plan.holdings.values(), *plan.scored_only.values())
+        sites = (*plan.client_data.values(), *plan.scored_only.values())
         parts = (items for held in sites for items in held.items.values())
         return [set(map(key_of, items)) for items in (*parts, plan.public)]
 
