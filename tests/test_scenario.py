@@ -71,6 +71,7 @@ def test_a_bad_scenario_exits_2_with_all_its_errors_before_anything_is_written(t
         ({"training.learning_rate": float("nan")}, "learning_rate: Input should be a finite"),
         ({"resources.gpus_per_site": 1}, "resources.gpus_per_site: asks for 1, but"),
         ({"model": {"backbone": "resnet51"}}, "unknown timm model 'resnet51'; did you mean"),
+        ({"model": {"backbone": "mine.py"}}, "code goes in model.network"),
         ({"model": {"backbone": "a.pth", "architecture": "resnet18"}}, "there is no file"),
         ({"data": {"format": "edd2020", "root": "${UNSET_HERE}"}}, "UNSET_HERE is not set"),
         ({"sweep.seed": 3}, "sweep.seed: expected a list"),

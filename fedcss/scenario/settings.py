@@ -193,6 +193,8 @@ class Model(Options):
     @field_validator("backbone")
     @classmethod
     def _locate(cls, backbone: str, info: ValidationInfo) -> str:
+        if backbone.partition(":")[0].endswith(".py"):
+            raise ValueError("expected a timm name or a weights file; code goes in model.network")
         return str(resolve_path(backbone, info)) if _is_weights_file(backbone) else backbone
 
     @model_validator(mode="after")
