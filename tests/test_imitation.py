@@ -46,7 +46,10 @@ def test_samples_vary_but_resemble_their_own_source(generator):
     assert distances.argmin(2).tolist() == [[0, 1]] * 2
 
 
-def test_pooled_replay_is_missing_from_some_batches_and_mb_pr_from_none(tmp_path, monkeypatch):
+def test_pooled_replay_is_missing_from_some_batches_and_mb_pr_from_none(
+    tmp_path, monkeypatch, fresh_cache
+):
+    """It cuts training short, so its step 0 must not reach the cache that other tests share."""
     shares, fit = [], SegmentationClient.fit
 
     def watch(site, network, loss_of, batches, *rest):
